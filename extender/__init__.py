@@ -1,0 +1,65 @@
+"""Kubernetes scheduling logic in Python. Everything that a plugin needs is importable from here."""
+
+from extender.errors import ClusterError, InputError
+from extender.framework.column import Column, column
+from extender.framework.cycle import Cycle, CycleState
+from extender.framework.events import Action, ClusterEvent
+from extender.framework.nodes import Mask, Nodes, Topology
+from extender.framework.plugin import Plugin
+from extender.framework.protocols import Cluster, Handle, WaitingPod
+from extender.framework.status import Code, Nomination, PreFilterResult, Rejection, Status
+from extender.model.duration import format_duration, parse_duration
+from extender.model.node import Node
+from extender.model.node_affinity import NodeAffinityRules, NodeSelector, NodeTerm
+from extender.model.objects import KubeObject, Watch
+from extender.model.pod import HostPort, Owner, Pod, PodInfo
+from extender.model.pod_affinity import PodAffinityRules, PodTerm
+from extender.model.quantity import parse_quantity
+from extender.model.resources import Resources
+from extender.model.selectors import Requirement, Selector
+from extender.model.spread import SpreadConstraint
+from extender.model.taints import Taint, Toleration
+
+__all__ = [
+    "Action",
+    "Cluster",
+    "ClusterError",
+    "ClusterEvent",
+    "Code",
+    "Column",
+    "Cycle",
+    "CycleState",
+    "Handle",
+    "HostPort",
+    "InputError",
+    "KubeObject",
+    "Mask",
+    "Node",
+    "NodeAffinityRules",
+    "NodeSelector",
+    "NodeTerm",
+    "Nodes",
+    "Nomination",
+    "Owner",
+    "Plugin",
+    "Pod",
+    "PodAffinityRules",
+    "PodInfo",
+    "PodTerm",
+    "PreFilterResult",
+    "Rejection",
+    "Requirement",
+    "Resources",
+    "Selector",
+    "SpreadConstraint",
+    "Status",
+    "Taint",
+    "Toleration",
+    "Topology",
+    "WaitingPod",
+    "Watch",
+    "column",
+    "format_duration",
+    "parse_duration",
+    "parse_quantity",
+]

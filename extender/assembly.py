@@ -1,0 +1,53 @@
+"""Making an engine from profiles, the built-in plugins and a cluster. Every way into the engine starts here."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from extender.cluster.cache import Cache
+from extender.cluster.manifests import Manifest
+from extender.cluster.memory import MemoryCluster
+from extender.cluster.needs import Needs
+from extender.engine.engine import Engine
+from extender.engine.loading import Catalog
+from extender.engine.profile import Profile, build_profile
+from extender.framework.plugin import Plugin
+from extender.kube.client import ApiClient
+from extender.kube.live import LiveCluster
+from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
+from extender.schedconfig.profiles import Entry, ProfileConfig
+
+PluginSpec: TypeAlias = str | type[Plugin] | Plugin
+"""What `--plugin` takes, or a class, or an instance with its arguments set."""
+
+BEHIND_KUBE_SCHEDULER = ("DefaultBinder",)
+"""The base set of an extender: kube-scheduler has run its own plugins already."""
+
+_WEIGHTS = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
+
+
+def build_profiles(
+    configs: Sequence[ProfileConfig], plugins: Sequence[PluginSpec], base: Sequence[str]
+) -> list[Profile]:
+    catalog = Catalog(BUILT_IN, UNAVAILABLE)
+    specs = [
+        each if isinstance(each, str) else catalog.add(each if isinstance(each, type) else type(each)).name
+        for each in plugins
+    ]
+    added = [Entry(spec, f"--plugin {spec}", _WEIGHTS.get(spec, 0)) for spec in specs]
+    inherited = [Entry(name, "the base set", _WEIGHTS[name]) for name in base]
+    ready = [each for each in plugins if isinstance(each, Plugin)]
+    return [build_profile(config, catalog, inherited, added, ready) for config in configs]
+
+
+def live_engine(profiles: Sequence[Profile], client: ApiClient) -> Engine:
+    return Engine(profiles, LiveCluster(_cache(profiles), client))
+
+
+def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest]) -> Engine:
+    cluster = MemoryCluster(_cache(profiles))
+    cluster.load(manifests)
+    return Engine(profiles, cluster)
+
+
+def _cache(profiles: Sequence[Profile]) -> Cache:
+    return Cache(Needs.of(plugin for profile in profiles for plugin in profile.plugins))

@@ -1,0 +1,91 @@
+"""The file's format, and opening it without harming a file that is not ours."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from extender.errors import InputError
+
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"KEXT")
+_MAGIC = b"SQLite format 3\0"
+
+# `payload` comes last, so that listing calls never reads it. AUTOINCREMENT keeps ids growing after a full prune.
+_SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS calls (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    time REAL NOT NULL,
+    verb TEXT NOT NULL,
+    extender TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    pod TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    status INTEGER NOT NULL,
+    duration_ms REAL NOT NULL,
+    error TEXT NOT NULL,
+    failure TEXT NOT NULL,
+    redacted INTEGER NOT NULL,
+    payload BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS calls_by_pod ON calls (pod, namespace);
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+def prepare_file(path: Path) -> None:
+    """Create the file, private to its owner, or make sure that the one which is there is SQLite's.
+
+    Call it before any connection is open: closing a descriptor drops every lock that the process has on the file.
+    """
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+            opening = file.read(len(_MAGIC))
+    except OSError as error:
+        raise InputError(f"{path}: the call log cannot be opened: {error.strerror}") from None
+    if opening not in (b"", _MAGIC):
+        raise InputError(f"{path}: not a kube-extender call log; it was left as it is")
+
+
+def open_for_writing(path: Path, busy_seconds: float) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, busy_seconds, isolation_level=None, check_same_thread=False)
+    try:
+        if connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+            _check_format(connection, path)
+        else:
+            connection.executescript(_SCHEMA)
+        # A commit is then a write without an fsync: it outlives the process, though not a power cut.
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def open_for_reading(path: Path) -> closing[sqlite3.Connection]:
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such call log")
+    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    try:
+        _check_format(connection, path)
+    except BaseException:
+        connection.close()
+        raise
+    return closing(connection)
+
+
+def _check_format(connection: sqlite3.Connection, path: Path) -> None:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise InputError(f"{path}: not a kube-extender call log; it was left as it is")
+    if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: the call log has format {version}, and this release reads up to {FORMAT_VERSION}; "
+            "upgrade kube-extender, or give another --store"
+        )

@@ -1,0 +1,26 @@
+"""The `kube-extender` command. Each subcommand has a file, and imports what is heavy only when it runs."""
+
+from typing import Any
+
+import click
+
+from extender.cli.serve import serve
+from extender.errors import InputError
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise _BadInput(str(error)) from None
+
+
+@click.group("kube-extender", cls=_Commands, commands=[serve], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="kube-extender")
+def main() -> None:
+    """Kubernetes scheduling logic in Python, behind a stock kube-scheduler, with every decision on record."""

@@ -1,0 +1,37 @@
+"""What fills the cache and carries out actions: an API server, or memory."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from extender.cluster.cache import Cache
+from extender.model.pod import Pod, PodInfo
+
+
+class Backend(Protocol):
+    """Actions raise ClusterError, and are called without the cache's lock."""
+
+    cache: Cache
+    live: bool
+    """Whether a scheduler is moving on to its next pod while the last one is still being bound."""
+    has_nodes: bool
+    """False when nodes are known from requests alone."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def unready(self) -> str:
+        """Why the cache cannot be trusted; empty when it can."""
+
+    def meet(self, pod: Pod) -> None:
+        """A scheduler has asked about this pod."""
+
+    def fetch_pod(self, namespace: str, name: str) -> PodInfo:
+        """The pod as it is now: a whole Pod unless it is bound."""
+
+    def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None: ...
+
+    def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:
+        """Returns the patched pod."""
+
+    def evict(self, pod: PodInfo) -> None: ...

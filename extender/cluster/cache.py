@@ -1,0 +1,114 @@
+"""The cache of nodes, pods and whatever else plugins watch."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeAlias
+
+import msgspec
+
+from extender.cluster.needs import Needs
+from extender.cluster.pods import PodStore
+from extender.cluster.table import Table
+from extender.cluster.view import ClusterView, ObjectsByNamespace
+from extender.model.node import Node, decode_node
+from extender.model.objects import KubeObject, decode_object
+from extender.model.pod import PodInfo, decode_cluster_pod
+
+log = logging.getLogger(__name__)
+
+Item: TypeAlias = Node | PodInfo | KubeObject
+Listener: TypeAlias = Callable[[str, Any, Any], None]
+"""Called under the lock with a kind, the old object or None, and the new one or None."""
+
+
+def key_of(item: Item) -> Hashable:
+    if isinstance(item, PodInfo):
+        return item.uid
+    return item.name if isinstance(item, Node) else (item.namespace, item.name)
+
+
+class Cache:
+    """One lock guards it all. A cycle holds that lock too, which is what makes the cluster stand still for it."""
+
+    def __init__(self, needs: Needs) -> None:
+        self.needs = needs
+        self.lock = threading.RLock()
+        self.table = Table(shows_pods=needs.reads_pods)
+        self.pods = PodStore(self.table)
+        self.listeners: list[Listener] = []
+        self._nodes: dict[str, Node] = {}
+        self._borrowed: dict[str, Node] = {}
+        self._objects: dict[str, ObjectsByNamespace] = {kind: {} for kind in needs.watches.keys() - {"Node", "Pod"}}
+        self.view = ClusterView(self.lock, self.table, self.pods if needs.reads_pods else None, self._objects)
+
+    def decode(self, kind: str, json: bytes | msgspec.Raw) -> Item:
+        """Needs no lock."""
+        if kind not in ("Pod", "Node"):
+            return decode_object(json, self.needs.watches[kind])
+        item = decode_cluster_pod(json, self.needs.pod_annotations) if kind == "Pod" else decode_node(bytes(json))
+        if item.defect:
+            log.warning("%r is read only in part: %s", item, item.defect)
+        return item
+
+    def put(self, kind: str, item: Item) -> None:
+        if isinstance(item, PodInfo) and item.finished:
+            self.remove(kind, item.uid)
+            return
+        with self.lock:
+            old: Item | None
+            if isinstance(item, PodInfo):
+                old = self.pods.observed(item.uid)
+                self.pods.put(item)
+            elif isinstance(item, Node):
+                old, self._nodes[item.name] = self._nodes.get(item.name), item
+                self._borrowed.pop(item.name, None)
+                self._show(item.name)
+            else:
+                group = self._objects[kind].setdefault(item.namespace, {})
+                old, group[item.name] = group.get(item.name), item
+            self._announce(kind, old, item)
+
+    def remove(self, kind: str, key: Any) -> None:
+        with self.lock:
+            old: Item | None
+            if kind == "Pod":
+                old = self.pods.observed(key) or self.pods.placed.get(key)
+                self.pods.remove(key)
+            elif kind == "Node":
+                old = self._nodes.pop(key, None)
+                self._borrowed.pop(key, None)
+                self._show(key)
+            else:
+                namespace, name = key
+                group = self._objects[kind].get(namespace, {})
+                old = group.pop(name, None)
+                if not group:
+                    self._objects[kind].pop(namespace, None)
+            self._announce(kind, old, None)
+
+    def keys(self, kind: str) -> set[Hashable]:
+        """What the cluster has reported of a kind, so that a new list can tell what has gone."""
+        with self.lock:
+            if kind in ("Pod", "Node"):
+                return set(self.pods.observed_uids() if kind == "Pod" else self._nodes)
+            return {(namespace, name) for namespace, group in self._objects[kind].items() for name in group}
+
+    def borrow(self, nodes: Iterable[Node]) -> None:
+        """Take the whole nodes of a request as given, in place of those of the last request."""
+        with self.lock:
+            before, self._borrowed = self._borrowed, {node.name: node for node in nodes}
+            for name in before | self._borrowed:
+                self._show(name)
+
+    def _show(self, name: str) -> None:
+        node = self._borrowed.get(name) or self._nodes.get(name)
+        row = self.table.present.get(name)
+        shown = None if row is None else self.table.bare[row]
+        if node is not shown and (node is None or shown is None or node.json != shown.json):
+            self.table.set_node(name, node)
+
+    def _announce(self, kind: str, old: Item | None, new: Item | None) -> None:
+        if old != new:
+            for listener in self.listeners:
+                listener(kind, old, new)

@@ -1,0 +1,69 @@
+"""The cached values of `@column` functions."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.cluster.table import Table, padded
+from extender.framework.column import Column
+from extender.framework.nodes import Rows
+from extender.model.node import PodsNotTracked
+
+log = logging.getLogger(__name__)
+
+MOST_COLUMNS = 512
+
+
+@dataclass
+class _Values:
+    array: NDArray[Any]
+    clock: int = 0
+    failures: dict[int, str] = field(default_factory=dict)
+
+
+class Columns:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._cached: OrderedDict[tuple[Column[Any], tuple[Hashable, ...]], _Values] = OrderedDict()
+        self.failures: dict[str, str] = {}
+        """Why a column that was read has no value for a node, by the node's name. The engine empties it."""
+
+    def read(self, rows: Rows, column: Column[Any], arguments: tuple[Hashable, ...]) -> NDArray[Any]:
+        key = column, arguments
+        if (values := self._cached.get(key)) is None:
+            values = self._cached[key] = _Values(np.zeros(0, column.dtype))
+            if len(self._cached) > MOST_COLUMNS:
+                self._cached.popitem(last=False)
+        self._cached.move_to_end(key)
+        self._refresh(values, column, arguments)
+        for row, failure in values.failures.items():
+            if node := self._table.bare[row]:
+                self.failures[node.name] = failure
+        return values.array[rows]
+
+    def _refresh(self, values: _Values, column: Column[Any], arguments: tuple[Hashable, ...]) -> None:
+        table = self._table
+        clock, changed = (table.clock, table.changed) if column.reads_pods else (table.node_clock, table.node_changed)
+        if values.clock == clock:
+            return
+        array = values.array = padded(values.array, table.capacity)
+        for row in (changed > values.clock).nonzero()[0].tolist():
+            values.failures.pop(row, None)
+            if (node := table.bare[row]) is None:
+                continue
+            try:
+                array[row] = column.coerce(column.function(table.node(row) if column.reads_pods else node, *arguments))
+            except PodsNotTracked:
+                raise  # The plugin's mistake, not this node's.
+            except Exception as error:
+                array[row] = None if column.dtype is object else 0
+                failure = f"node(s) had no valid {column.name} ({type(error).__name__}: {error})"
+                if not values.failures:
+                    log.warning("%s: %s", node.name, failure)
+                values.failures[row] = failure
+        values.clock = clock

@@ -1,0 +1,79 @@
+"""Finding the objects in manifest files."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from extender.documents import json_documents, read_file
+from extender.errors import InputError
+from extender.model import schema
+
+_SUFFIXES = (".json", ".yaml", ".yml")
+_NULL = msgspec.Raw(b"null")
+
+
+class _Name(msgspec.Struct, gc=False):
+    name: object = None
+
+
+class _Header(schema.Part, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    metadata: _Name | None = None
+    items: msgspec.Raw = _NULL
+
+
+class Manifest(NamedTuple):
+    api_version: str
+    kind: str
+    json: msgspec.Raw
+    origin: str
+    """The file and the object, for messages."""
+
+
+def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
+    """Every object in these files and folders, with lists opened."""
+    for file in (file for path in paths for file in _files(path)):
+        documents = json_documents(read_file(file), str(file))
+        for number, document in enumerate(documents, start=1):
+            yield from _objects(document, f"{file}, document {number}" if len(documents) > 1 else str(file), _Header())
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Hidden entries hold editors' backups, and second copies of everything in a mounted ConfigMap.
+    files = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in _SUFFIXES
+        and file.is_file()
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    if not files:
+        raise InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} files")
+    return files
+
+
+def _objects(json: msgspec.Raw, origin: str, implied: _Header) -> Iterator[Manifest]:
+    opening = bytes(memoryview(json)[:1])
+    if opening == b"[":
+        header = _Header(kind="List", items=json)
+    elif opening == b"{":
+        header = schema.decode(json, _Header, f"{origin}:")
+    else:
+        raise InputError(f"{origin}: expected a Kubernetes object, not {bytes(json)[:40].decode(errors='replace')}")
+    kind = header.kind or implied.kind
+    if kind.endswith("List") and not (header.metadata and header.metadata.name):
+        # The API server leaves the kind out of a typed list's items.
+        within = _Header(header.api_version, kind.removesuffix("List"))
+        items = [] if header.items == _NULL else schema.decode(header.items, list[msgspec.Raw], f"{origin}: items")
+        for number, item in enumerate(items, start=1):
+            yield from _objects(item, f"{origin}, item {number}", within)
+    elif kind:
+        name = f" {header.metadata.name}" if header.metadata and header.metadata.name else ""
+        yield Manifest(header.api_version or implied.api_version, kind, json, f"{origin}: {kind}{name}")
+    else:
+        raise InputError(f"{origin}: the object has no kind")

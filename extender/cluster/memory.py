@@ -1,0 +1,144 @@
+"""A cluster that exists only in this process, filled from manifests or from requests."""
+
+import logging
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from extender.cluster.cache import Cache
+from extender.cluster.manifests import Manifest
+from extender.errors import ClusterError, InputError
+from extender.model.frozen import FrozenDict
+from extender.model.pod import Pod, PodInfo, derived_uid
+
+log = logging.getLogger(__name__)
+
+MOST_ADOPTED = 10_000
+
+
+class MemoryCluster:
+    """Implements `Backend`."""
+
+    live = False
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.has_nodes = False
+        self._pods: dict[str, PodInfo] = {}
+        self._adopted: OrderedDict[str, None] = OrderedDict()
+        """Unbound pods known only from requests. Nothing deletes them, so the oldest are forgotten."""
+
+    def load(self, manifests: Iterable[Manifest]) -> None:
+        skipped: Counter[str] = Counter()
+        for manifest in manifests:
+            if not self._reads(manifest):
+                skipped[manifest.kind] += 1
+                continue
+            try:
+                item = self.cache.decode(manifest.kind, manifest.json)
+            except InputError as error:
+                raise InputError(f"{manifest.origin}: {error}") from None
+            if isinstance(item, PodInfo):
+                self._store(item)
+            else:
+                self.cache.put(manifest.kind, item)
+        self.has_nodes = bool(self.cache.table.present)
+        if skipped:
+            kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
+            log.info("skipped what no enabled plugin reads: %s", kinds)
+
+    def start(self) -> None:
+        """There is nothing to wait for."""
+
+    def stop(self) -> None:
+        """There is nothing to close."""
+
+    def unready(self) -> str:
+        return ""
+
+    def meet(self, pod: Pod) -> None:
+        with self.cache.lock:
+            known = self._pods.get(str(pod))
+            if known is not None and known.uid == pod.uid and known.node_name:
+                return
+            if known is None:
+                self._adopted[str(pod)] = None
+            self._store(msgspec.structs.replace(pod, node_name="") if pod.node_name else pod)
+            if len(self._adopted) > MOST_ADOPTED:
+                self.evict(self._pods[next(iter(self._adopted))])
+
+    def fetch_pod(self, namespace: str, name: str) -> PodInfo:
+        if (pod := self._pods.get(f"{namespace}/{name}")) is None:
+            raise ClusterError(
+                f"pod {namespace}/{name} is not in the cluster's files, nor was it in a filter call", 404
+            )
+        return pod
+
+    def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
+        with self.cache.lock:
+            current = self._current(pod)
+            if current.node_name and current.node_name != node_name:
+                raise ClusterError(f"pod {pod} is already bound to node {current.node_name}", 409)
+            annotated = current.annotated(annotations)
+            self._adopted.pop(str(pod), None)
+            self._store(annotated.placed_on(node_name, annotated.annotations))
+
+    def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:
+        with self.cache.lock:
+            current = self._current(pod)
+            if isinstance(current, Pod):
+                current = Pod.parse(merge_patch(current.raw, patch))
+            else:
+                metadata = {"labels": current.labels, "annotations": current.annotations}
+                metadata = merge_patch(metadata, patch.get("metadata") or {})
+                kept = {name: FrozenDict(metadata.get(name, {})) for name in ("labels", "annotations")}
+                current = msgspec.structs.replace(current, **kept)
+            self._store(current)
+            return current
+
+    def evict(self, pod: PodInfo) -> None:
+        with self.cache.lock:
+            if (known := self._pods.get(str(pod))) and known.uid == pod.uid:
+                del self._pods[str(pod)]
+                self._adopted.pop(str(pod), None)
+                self.cache.remove("Pod", pod.uid)
+
+    def _reads(self, manifest: Manifest) -> bool:
+        watch = self.cache.needs.watches.get(manifest.kind)
+        if watch is None:
+            return manifest.kind == "Pod"
+        # Another API group may use the same kind, as Knative does with Service.
+        return not manifest.api_version or _group(manifest.api_version) == _group(watch.group_version)
+
+    def _current(self, pod: PodInfo) -> PodInfo:
+        current = self.fetch_pod(pod.namespace, pod.name)
+        if current.uid not in (pod.uid, derived_uid(pod.namespace, pod.name)):
+            raise ClusterError(f"pod {pod} has the UID {current.uid} now, not {pod.uid}", 409)
+        return current
+
+    def _store(self, pod: PodInfo) -> None:
+        old, self._pods[str(pod)] = self._pods.get(str(pod)), pod
+        if old is not None and old.uid != pod.uid:
+            self.cache.remove("Pod", old.uid)
+        if pod.node_name and pod.annotations:
+            pod = pod.placed_on(pod.node_name, self.cache.needs.pod_annotations)
+        self.cache.put("Pod", pod)
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """Apply a JSON merge patch (RFC 7386) to a copy."""
+    if not isinstance(patch, Mapping):
+        return patch
+    merged = dict(target) if isinstance(target, Mapping) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]

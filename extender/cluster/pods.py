@@ -1,0 +1,108 @@
+"""Where every pod stands: pending, reserved for a node, or bound to one."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from extender.cluster.counts import PodCounts
+from extender.cluster.table import Table
+from extender.model.pod import Pod, PodInfo
+
+RESERVATION_SECONDS = 120.0
+"""How long a pod that we bound keeps its place without the watch confirming it."""
+
+
+@dataclass(eq=False)
+class Reservation:
+    """One attempt's claim on a node. Only its holder can release it."""
+
+    uid: str
+    bound: bool = False
+
+
+class PodStore:
+    """The caller holds the cache's lock."""
+
+    def __init__(self, table: Table) -> None:
+        self.placed: dict[str, PodInfo] = {}
+        """Bound and reserved pods by UID."""
+        self.pending: dict[str, Pod] = {}
+        self.counts = PodCounts(table, self.placed)
+        self._table = table
+        self._reservations: dict[str, Reservation] = {}
+        self._expiries: deque[tuple[float, Reservation]] = deque()
+
+    def observed(self, uid: str) -> PodInfo | None:
+        """The pod as the cluster last reported it."""
+        return self.pending.get(uid) or (None if uid in self._reservations else self.placed.get(uid))
+
+    def observed_uids(self) -> set[str]:
+        return (self.placed.keys() - self._reservations.keys()) | self.pending.keys()
+
+    def bound_node(self, uid: str) -> str | None:
+        reservation = self._reservations.get(uid)
+        pod = self.placed.get(uid)
+        return pod.node_name if pod and (reservation is None or reservation.bound) else None
+
+    def put(self, pod: PodInfo) -> None:
+        if isinstance(pod, Pod) and not pod.node_name:
+            self.pending[pod.uid] = pod
+            if pod.uid not in self._reservations:
+                self._place(pod.uid, None)
+        else:
+            self.pending.pop(pod.uid, None)
+            self._reservations.pop(pod.uid, None)
+            self._place(pod.uid, pod)
+
+    def remove(self, uid: str) -> None:
+        self.pending.pop(uid, None)
+        self._reservations.pop(uid, None)
+        self._place(uid, None)
+
+    def reserve(self, pod: PodInfo) -> Reservation:
+        reservation = self._reservations[pod.uid] = Reservation(pod.uid)
+        self._place(pod.uid, pod)
+        return reservation
+
+    def amend_reservation(self, pod: PodInfo, annotations: frozenset[str]) -> None:
+        if pod.uid in self._reservations:
+            self._place(pod.uid, pod.placed_on(self.placed[pod.uid].node_name, annotations))
+
+    def release(self, reservation: Reservation) -> None:
+        if self._reservations.get(reservation.uid) is reservation:
+            del self._reservations[reservation.uid]
+            self._place(reservation.uid, None)
+
+    def mark_bound(self, reservation: Reservation) -> None:
+        reservation.bound = True
+        self._expiries.append((time.monotonic() + RESERVATION_SECONDS, reservation))
+
+    def expire(self, now: float) -> None:
+        while self._expiries and self._expiries[0][0] <= now:
+            self.release(self._expiries.popleft()[1])
+
+    @contextmanager
+    def pretending(self, without: Iterable[str], adding: Iterable[PodInfo] = ()) -> Iterator[None]:
+        """Take pods off and put pods on for a moment, so that nodes, columns and counts all agree about it."""
+        changes: dict[str, PodInfo | None] = dict.fromkeys(without) | {pod.uid: pod for pod in adding}
+        before = {uid: self.placed.get(uid) for uid in changes}
+        try:
+            for uid, pod in changes.items():
+                self._place(uid, pod)
+            yield
+        finally:
+            for uid, pod in before.items():
+                self._place(uid, pod)
+
+    def _place(self, uid: str, pod: PodInfo | None) -> None:
+        old = self.placed.get(uid)
+        if old == pod:
+            return
+        if old is not None:
+            del self.placed[uid]
+            self.counts.update(old, self._table.remove_pod(old), -1)
+        if pod is not None:
+            self.placed[pod.uid] = pod
+            self.counts.update(pod, self._table.add_pod(pod), +1)

@@ -1,0 +1,91 @@
+"""The cache as plugins read it."""
+
+import threading
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.cluster.columns import Columns
+from extender.cluster.pods import PodStore
+from extender.cluster.table import Table
+from extender.framework.column import Column
+from extender.framework.nodes import Nodes, PodQuery, Rows, Topology
+from extender.model.node import Node, PodsNotTracked
+from extender.model.objects import KubeObject
+
+ObjectsByNamespace = dict[str, dict[str, KubeObject]]
+
+
+class ClusterView:
+    """Implements `Cluster` and `NodeTable`. Each read takes the lock, so any thread may use it."""
+
+    def __init__(
+        self,
+        lock: threading.RLock,
+        table: Table,
+        pods: PodStore | None,
+        objects: Mapping[str, ObjectsByNamespace],
+    ) -> None:
+        self._lock = lock
+        self._table = table
+        self._pods = pods
+        self._objects = objects
+        self.columns = Columns(table)
+
+    @property
+    def nodes(self) -> Nodes:
+        with self._lock:
+            return Nodes(self, self._table.all_rows)
+
+    def node(self, name: str) -> Node | None:
+        with self._lock:
+            row = self._table.present.get(name)
+            return None if row is None else self._table.node(row)
+
+    def select(self, names: Iterable[str]) -> Nodes:
+        return Nodes(self, self.rows_of(names))
+
+    def get(self, kind: str, name: str, namespace: str = "") -> KubeObject | None:
+        with self._lock:
+            return self._of_kind(kind).get(namespace, {}).get(name)
+
+    def objects(self, kind: str, namespace: str | None = None) -> Sequence[KubeObject]:
+        with self._lock:
+            by_namespace = self._of_kind(kind)
+            groups = by_namespace.values() if namespace is None else [by_namespace.get(namespace, {})]
+            return [each for group in groups for each in group.values()]
+
+    def nodes_at(self, rows: Rows) -> Sequence[Node]:
+        with self._lock:
+            return self._table.nodes(rows.tolist())
+
+    def names_at(self, rows: Rows) -> list[str]:
+        with self._lock:
+            return self._table.names(rows)
+
+    def rows_of(self, names: Iterable[str]) -> Rows:
+        with self._lock:
+            rows = self._table.find(names if isinstance(names, list) else list(names))
+        return rows[rows >= 0]
+
+    def topology_at(self, rows: Rows, key: str) -> Topology:
+        with self._lock:
+            ids, id_of = self._table.topology(key)
+            return Topology(ids[rows], id_of)
+
+    def column_at(self, rows: Rows, column: Column[Any], arguments: tuple[Hashable, ...]) -> NDArray[Any]:
+        with self._lock:
+            return self.columns.read(rows, column, arguments)
+
+    def counts_at(self, rows: Rows, query: PodQuery) -> NDArray[np.int64]:
+        if self._pods is None:
+            raise PodsNotTracked
+        with self._lock:
+            return self._pods.counts.read(rows, query)
+
+    def _of_kind(self, kind: str) -> ObjectsByNamespace:
+        if kind not in self._objects:
+            raise LookupError(f"{kind} objects are not cached: add `watches = [{kind!r}]` to the plugin class")
+        return self._objects[kind]

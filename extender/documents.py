@@ -1,0 +1,136 @@
+"""Reading YAML and JSON files the way Kubernetes does, whatever editor or shell saved them."""
+
+import codecs
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from extender.errors import InputError
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_TRUE = ("y", "yes", "true", "on")
+_FALSE = ("n", "no", "false", "off")
+# The scalars that Go's YAML library does not read as strings. Dates and `1:30` are strings there.
+_SCALARS = {
+    "null": "~|null|Null|NULL|",
+    "bool": "|".join(spelling for word in _TRUE + _FALSE for spelling in (word, word.title(), word.upper())),
+    "int": r"[-+]?(?:0b[01][01_]*|0o?[0-7][0-7_]*|0x[0-9a-fA-F][0-9a-fA-F_]*|0|[1-9][0-9_]*)",
+    "float": r"[-+]?(?:\.[0-9]+|[0-9][0-9_]*(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}
+_TEMPLATE = re.compile(r"^[^#\n'\"]*\{\{.*\}\}", re.MULTILINE)
+_TAG = "tag:yaml.org,2002:"
+_DEEPEST = 200
+_Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_Base):  # type: ignore[misc]
+    yaml_implicit_resolvers = {  # noqa: RUF012 (PyYAML's own class-level table)
+        None: [(_TAG + kind, re.compile(f"(?:{pattern})$")) for kind, pattern in _SCALARS.items()]
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
+                if key.value in seen:
+                    problem = f"the key {key.value} appears twice; is a `---` missing between two objects?"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = _TAG + "str"
+        mapping: dict[Hashable, Any] = super().construct_mapping(node, deep)
+        return mapping
+
+
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
+    digits = node.value.replace("_", "")
+    return int(digits, 8 if re.match(r"[-+]?0[0-7]", digits) else 0)
+
+
+def _float(loader: _Loader, node: yaml.ScalarNode) -> float:
+    number = float(node.value.replace("_", ""))
+    return int(number) if number.is_integer() else number  # as Go writes it in the JSON that Kubernetes then reads
+
+
+_Loader.add_constructor(_TAG + "bool", lambda loader, node: node.value.lower() in _TRUE)
+_Loader.add_constructor(_TAG + "int", _integer)
+_Loader.add_constructor(_TAG + "float", _float)
+
+
+def read_file(path: Path) -> bytes:
+    """The file's content as UTF-8."""
+    try:
+        return to_utf8(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def to_utf8(data: bytes, source: str) -> bytes:
+    if data.isascii() and b"\0" not in data[:2]:
+        return data
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), unmarked)
+    try:
+        return data.decode(encoding).encode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: not valid {encoding.upper()} text; save the file as UTF-8") from None
+
+
+def parse_documents(data: bytes, source: str) -> list[Any]:
+    """The values of the documents that are not empty."""
+    return [msgspec.json.decode(document) for document in json_documents(data, source)]
+
+
+def json_documents(data: bytes, source: str) -> list[msgspec.Raw]:
+    """The documents that are not empty, as JSON. A JSON file is only split, so a huge one stays cheap."""
+    if re.match(rb"\s*[{\[]", data):
+        try:
+            return [msgspec.json.decode(data, type=msgspec.Raw)]
+        except (msgspec.DecodeError, RecursionError):
+            try:
+                return msgspec.json.Decoder(msgspec.Raw).decode_lines(data)
+            except (msgspec.DecodeError, RecursionError):
+                pass  # YAML's flow style starts alike, and its errors give the line.
+    try:
+        _refuse_deep_nesting(data)
+        return [msgspec.Raw(msgspec.json.encode(each)) for each in yaml.load_all(data, _Loader) if each is not None]
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, data.decode(), source) from None
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def _refuse_deep_nesting(data: bytes) -> None:
+    """libyaml's composer recurses in C, where running out of stack ends the process."""
+    depth = 0
+    for event in yaml.parse(data, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _DEEPEST:
+            raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:
+    if template := _TEMPLATE.search(text):
+        line = text.count("\n", 0, template.start()) + 1
+        return InputError(
+            f"{source}, line {line}: this is an unrendered template; render it first, as with `helm template`"
+        )
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    content = "".join(text.split("\n")[line - 1 : line])
+    hint = ""
+    if re.match(r" *\t", content):
+        hint = "; indent with spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}" in text:
+        hint = "; the file has no-break spaces, which YAML does not take for spaces"
+    return InputError(f"{source}, line {line}: not valid YAML or JSON: {error.problem}{hint}")

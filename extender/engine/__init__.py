@@ -1,0 +1,1 @@
+"""Running plugins' hooks. It knows neither HTTP nor which plugins exist."""

@@ -1,0 +1,130 @@
+"""From reserve to post_bind, with unreserve on any failure."""
+
+import threading
+from contextlib import suppress
+
+from extender.engine.active import ActiveCycle
+from extender.engine.failures import AttemptError
+from extender.engine.waiting import Wait
+from extender.framework.records import HookRecord, Selection, Verdict
+from extender.framework.status import Code
+from extender.model.node import Node
+
+
+class Refused(AttemptError):
+    """A plugin turned the pod down after its node was chosen."""
+
+    def __init__(self, hook: str, verdict: Verdict) -> None:
+        refusal = f"plugin {verdict.plugin} refused the pod in {hook}: " if verdict.plugin else ""
+        super().__init__(refusal + (verdict.status.message or "no reason was given"))
+        self.verdict = verdict
+
+
+class Binding:
+    """One attempt's hold on a node. It is listed in `active`, by pod UID, for as long as it holds it.
+
+    Create it and call `reserve` and `permit` under the cache's lock, then `finish` without it.
+    """
+
+    def __init__(self, cycle: ActiveCycle, node: Node, active: dict[str, "Binding"]) -> None:
+        self.cycle = cycle
+        self.node = node
+        self.wait: Wait | None = None
+        self.committed = False
+        """A binder has been called, so it is too late to cancel."""
+        self.ended = threading.Event()
+        self._active = active
+        self._cancelled = ""
+        self._reservation = cycle.cache.pods.reserve(cycle.pod.placed_on(node.name, cycle.cache.needs.pod_annotations))
+        active[cycle.pod.uid] = self
+        cycle.record(Selection(node.name))
+
+    def reserve(self) -> None:
+        try:
+            self._run_all("reserve", locked=True)
+        except BaseException:
+            self._undo()
+            raise
+
+    def permit(self) -> None:
+        timeouts = {}
+        try:
+            for plugin in self.cycle.profile.at["permit"]:
+                status = self.cycle.run(plugin, "permit", self.node, also=(Code.WAIT,))
+                if status.is_rejected:
+                    raise Refused("permit", Verdict(plugin.name, status))
+                if status.code == Code.WAIT:
+                    timeouts[plugin.name] = status.timeout
+        except BaseException:
+            self._undo()
+            raise
+        if timeouts:
+            self.wait = Wait(self.cycle.pod, self.node.name, timeouts)
+
+    def await_permit(self) -> None:
+        if self.wait is not None and (rejection := self.wait.outcome()):
+            self.cycle.record(HookRecord("wait_on_permit", rejection.plugin, rejection.status))
+            self._undo()
+            raise Refused("permit", rejection)
+
+    def finish(self) -> None:
+        self.await_permit()
+        try:
+            self._run_all("pre_bind", locked=False)
+            self._bind()
+        except BaseException:
+            self._undo()
+            raise
+        with self.cycle.cache.lock:
+            self.cycle.cache.pods.mark_bound(self._reservation)
+            self._end()
+        for plugin in self.cycle.profile.at["post_bind"]:
+            with suppress(AttemptError), self.cycle.running(plugin, "post_bind", locked=False):
+                plugin.post_bind(self.cycle, self.node)
+
+    def cancel(self, reason: str) -> None:
+        """Give the node up now, so that this attempt's unreserve cannot follow the next one's reserve."""
+        with self.cycle.cache.lock:
+            if not self.committed and not self.ended.is_set():
+                self._cancelled = reason
+                if self.wait is not None:
+                    self.wait.reject("", reason)
+                self._undo()
+
+    def _run_all(self, hook: str, locked: bool) -> None:
+        for plugin in self.cycle.profile.at[hook]:
+            self._check_cancelled()
+            if (status := self.cycle.run(plugin, hook, self.node, locked=locked)).is_rejected:
+                raise Refused(hook, Verdict(plugin.name, status))
+
+    def _bind(self) -> None:
+        with self.cycle.cache.lock:
+            self._check_cancelled()
+            self.committed = True
+        for plugin in self.cycle.profile.at["bind"]:
+            status = self.cycle.run(plugin, "bind", self.node, also=(Code.SKIP,), locked=False)
+            if status.is_rejected:
+                raise Refused("bind", Verdict(plugin.name, status))
+            if status.is_success:
+                return
+        raise AttemptError("no plugin bound the pod; enable DefaultBinder in the profile")
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise AttemptError(self._cancelled)
+
+    def _undo(self) -> None:
+        with self.cycle.cache.lock:
+            if self.ended.is_set():
+                return
+            # Ended first, so that a plugin that rejects its waiting pods does not meet this one.
+            self._end()
+            for plugin in reversed(self.cycle.profile.at["reserve"]):
+                with suppress(AttemptError), self.cycle.running(plugin, "unreserve"):
+                    plugin.unreserve(self.cycle, self.node)
+            self.cycle.cache.pods.release(self._reservation)
+
+    def _end(self) -> None:
+        if self._active.get(self.cycle.pod.uid) is self:
+            del self._active[self.cycle.pod.uid]
+        self.ended.set()

@@ -1,0 +1,101 @@
+"""Profiles, a cluster, and the attempts that hold a node."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from extender.cluster.backend import Backend
+from extender.engine.active import ActiveCycle
+from extender.engine.binding import Binding
+from extender.engine.failures import AttemptError, describe, plugin_failure
+from extender.engine.handle import EngineHandle
+from extender.engine.profile import Profile
+from extender.errors import InputError
+from extender.framework.plugin import Plugin
+from extender.framework.records import Recorder
+from extender.model.pod import Pod, PodInfo
+
+_STOPPING = "kube-extender is shutting down"
+
+
+class Engine:
+    def __init__(self, profiles: Sequence[Profile], backend: Backend) -> None:
+        self.profiles = {profile.scheduler_name: profile for profile in profiles}
+        self.backend = backend
+        self.cache = backend.cache
+        self.bindings: dict[str, Binding] = {}
+        self.handle = EngineHandle(backend, self.bindings)
+        self._started: list[Plugin] = []
+        self._stopping = False
+        self.cache.listeners.append(self._on_change)
+
+    def start(self) -> None:
+        self.backend.start()
+        for plugin in (plugin for profile in self.profiles.values() for plugin in profile.plugins):
+            plugin.handle = self.handle
+            try:
+                plugin.start(self.handle)
+            except (Exception, SystemExit) as error:
+                self.stop()
+                raise InputError(f"plugin {plugin.name} failed in start: {describe(error)}") from None
+            self._started.append(plugin)
+
+    def drain(self) -> None:
+        """Reject the pods that are waiting, and take no new ones."""
+        with self.cache.lock:
+            self._stopping = True
+            for binding in list(self.bindings.values()):
+                if binding.wait is not None:
+                    binding.wait.reject("", _STOPPING)
+
+    def stop(self) -> None:
+        self.drain()
+        while self._started:
+            plugin = self._started.pop()
+            try:
+                plugin.stop()
+            except Exception as error:
+                plugin_failure(plugin.name, "stop", error)
+        self.backend.stop()
+
+    def unready(self) -> str:
+        """Why no decision can be made now; empty when one can."""
+        return _STOPPING if self._stopping else self.backend.unready()
+
+    def profile_for(self, pod: Pod) -> Profile:
+        if len(self.profiles) == 1:
+            return next(iter(self.profiles.values()))
+        if pod.scheduler_name not in self.profiles:
+            raise AttemptError(f"no profile is named {pod.scheduler_name}; there are {', '.join(self.profiles)}")
+        return self.profiles[pod.scheduler_name]
+
+    def new_cycle(self, pod: Pod, record: Recorder) -> ActiveCycle:
+        if reason := self.unready():
+            raise AttemptError(reason)
+        if pod.defect:
+            raise AttemptError(f"the pod is invalid: {pod.defect}")
+        return ActiveCycle(pod, self.profile_for(pod), self.cache, record)
+
+    @contextmanager
+    def deciding(self, pod: Pod) -> Iterator[None]:
+        """Hold the cluster still. A pod that is counted already, by an earlier attempt, must not crowd itself out."""
+        with self.cache.lock:
+            pods = self.cache.pods
+            pods.expire(time.monotonic())
+            if pod.uid in pods.placed:
+                with pods.pretending([pod.uid]):
+                    yield
+            else:
+                yield
+
+    def cancel(self, uid: str, reason: str) -> None:
+        if binding := self.bindings.get(uid):
+            binding.cancel(reason)
+
+    def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        if kind != "Pod" or not self.bindings:
+            return
+        if old is not None and (new is None or new.terminating):
+            self.cancel(old.uid, "the pod was deleted")
+        elif new is not None and new.node_name:
+            self.cancel(new.uid, f"the pod was bound to node {new.node_name} meanwhile")

@@ -1,0 +1,141 @@
+"""pre_filter, filter and post_filter. The caller holds the cache's lock."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from extender.engine.active import SUCCESS, ActiveCycle, checked
+from extender.framework.nodes import Mask, Nodes, Rows
+from extender.framework.plugin import Plugin
+from extender.framework.records import FilterRecord, HookRecord, PostFilterRecord, Verdict
+from extender.framework.status import Code, Nomination, PreFilterResult, Rejection, Status
+
+UNKNOWN_NODE = Status.unresolvable("node(s) were not in the extender's cache")
+_PASSED = Verdict("", SUCCESS)
+
+
+def run_pre_filter(cycle: ActiveCycle) -> None:
+    for plugin in cycle.profile.at["pre_filter"]:
+        result = pre_filter_with(cycle, plugin)
+        # After a plain Unschedulable the others still run, since a dry run will need their state.
+        if isinstance(result, Status) and result.is_rejected and result.code != Code.UNSCHEDULABLE:
+            return
+
+
+def pre_filter_with(cycle: ActiveCycle, plugin: Plugin) -> Status | PreFilterResult:
+    with cycle.running(plugin, "pre_filter"):
+        result = plugin.pre_filter(cycle)
+        if isinstance(result, PreFilterResult):
+            if isinstance(result.node_names, str):
+                raise TypeError("PreFilterResult takes a collection of node names, not one name")
+            names = sorted(set(map(str, result.node_names)))
+            result, record = PreFilterResult(names), HookRecord("pre_filter", plugin.name, SUCCESS, names)
+        else:
+            result = checked(result, (Code.SKIP,))
+            record = HookRecord("pre_filter", plugin.name, result)
+    cycle.record(record)
+    cycle.pre_filtered[plugin] = result
+    return result
+
+
+def run_filter(cycle: ActiveCycle, nodes: Nodes) -> FilterRecord:
+    """Each plugin sees only the nodes that passed those before it."""
+    plugins: list[str] = []
+    verdicts = [_PASSED]
+    outcomes = np.zeros(len(nodes), np.int32)
+    remaining, positions = nodes, np.arange(len(nodes))
+
+    def reject(verdict: Verdict, where: Rows | Mask) -> None:
+        targets = positions[where]
+        if len(targets := targets[outcomes[targets] == 0]):
+            outcomes[targets] = len(verdicts)
+            verdicts.append(verdict)
+
+    if early := _pre_filter_verdict(cycle, nodes):
+        reject(*early)
+    judged = 1
+    for plugin in cycle.profile.at["filter"]:
+        if len(verdicts) > judged:
+            judged, positions = len(verdicts), (outcomes == 0).nonzero()[0]
+            remaining = nodes.where(positions)
+        if not len(positions):
+            break
+        if isinstance(result := cycle.pre_filtered.get(plugin), Status) and result.code == Code.SKIP:
+            continue
+        plugins.append(plugin.name)
+        for rejection in _rejections(cycle, plugin, remaining):
+            reject(Verdict(plugin.name, rejection.status, len(plugins) - 1), rejection.positions)
+    record = FilterRecord(nodes.names, plugins, verdicts, outcomes)
+    cycle.record(record)
+    return record
+
+
+def filter_one(cycle: ActiveCycle, node_name: str) -> Verdict:
+    record = run_filter(cycle, cycle.cluster.select([node_name]))
+    if not record.node_names:
+        return Verdict("", UNKNOWN_NODE)
+    return record.verdicts[int(record.outcomes[0])]
+
+
+def run_post_filter(cycle: ActiveCycle, filtered: FilterRecord) -> str:
+    """The name of the node that a plugin nominated, if any."""
+    if not cycle.profile.at["post_filter"]:
+        return ""
+    statuses = [verdict.status for verdict in filtered.verdicts]
+    rejected: Mapping[str, Status] = dict(
+        zip(filtered.node_names, map(statuses.__getitem__, filtered.outcomes), strict=True)
+    )
+    for plugin in cycle.profile.at["post_filter"]:
+        with cycle.running(plugin, "post_filter"):
+            result = plugin.post_filter(cycle, rejected)
+            status = SUCCESS if isinstance(result, Nomination) else checked(result)
+        nominated = result.node_name if isinstance(result, Nomination) else ""
+        cycle.record(HookRecord("post_filter", plugin.name, status))
+        cycle.record(PostFilterRecord(plugin.name, filtered.node_names, nominated))
+        if result is not None and status.code != Code.UNSCHEDULABLE:
+            return nominated
+    return ""
+
+
+def _pre_filter_verdict(cycle: ActiveCycle, nodes: Nodes) -> tuple[Verdict, Mask] | None:
+    narrowing: dict[str, set[str]] = {}
+    refusal = None
+    for plugin, result in cycle.pre_filtered.items():
+        if isinstance(result, PreFilterResult):
+            narrowing[plugin.name] = set(result.node_names)
+        elif result.is_rejected:
+            refusal = Verdict(plugin.name, _with_reason(result, plugin))
+    if refusal:
+        return refusal, np.ones(len(nodes), np.bool_)
+    if not narrowing:
+        return None
+    allowed, names = set.intersection(*narrowing.values()), " ".join(sorted(narrowing))
+    reason = f"node(s) didn't satisfy plugin(s) [{names}]"
+    if not allowed:
+        reason = f"{reason} simultaneously" if len(narrowing) > 1 else f"node(s) didn't satisfy plugin {names}"
+    return Verdict(next(iter(narrowing)), Status.unresolvable(reason)), ~nodes.named(allowed)
+
+
+def _rejections(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> Iterator[Rejection]:
+    found = []
+    with cycle.running(plugin, "filter"):
+        result = plugin.filter_nodes(cycle, nodes)
+        for rejection in [result] if isinstance(result, Rejection | Status) else () if result is None else result:
+            if not isinstance(rejection, Rejection):
+                raise TypeError(f"filter_nodes gave {rejection!r:.60}; yield Status.unschedulable('why').where(mask)")
+            if rejection.batch_size != len(nodes):
+                raise ValueError(f"where() was given {rejection.batch_size} values for {len(nodes)} nodes")
+            if len(rejection.positions) and checked(rejection.status).is_rejected:
+                found.append(Rejection(_with_reason(rejection.status, plugin), rejection.positions, len(nodes)))
+    if plugin in cycle.unreadable:
+        by_cause = defaultdict(list)
+        for name, cause in cycle.unreadable[plugin].items():
+            by_cause[cause].append(name)
+        for cause, names in by_cause.items():
+            yield Status.unresolvable(f"{plugin.name}: {cause}").where(nodes.named(names))
+    yield from found
+
+
+def _with_reason(status: Status, plugin: Plugin) -> Status:
+    return status if status.message else Status(status.code, (f"node(s) didn't satisfy plugin {plugin.name}",))

@@ -1,0 +1,135 @@
+"""The plugins that run for one scheduler name, put together by kube-scheduler's rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from marshmallow import ValidationError
+
+from extender.cluster.needs import reads_placed_pods
+from extender.engine.failures import describe
+from extender.engine.loading import Catalog
+from extender.errors import InputError, field_errors, suggestion
+from extender.framework.plugin import Plugin
+from extender.schedconfig.profiles import MULTI_POINT, POINTS, Entry, PluginSet, ProfileConfig
+
+# A plugin with only the second hook still belongs at the first's extension point.
+_COMPANIONS = {"reserve": "unreserve"}
+_LAST_BINDER = "DefaultBinder"
+
+
+@dataclass(frozen=True)
+class Profile:
+    scheduler_name: str
+    plugins: Sequence[Plugin]
+    at: Mapping[str, Sequence[Plugin]]
+    """The plugins of each hook, in order."""
+    weights: Mapping[str, int]
+    """For each plugin that scores."""
+
+    @cached_property
+    def reads_pods(self) -> bool:
+        return any(map(reads_placed_pods, self.plugins))
+
+
+def build_profile(
+    config: ProfileConfig,
+    catalog: Catalog,
+    base: Sequence[Entry],
+    added: Sequence[Entry] = (),
+    ready: Sequence[Plugin] = (),
+) -> Profile:
+    """Lay a profile over the `base` plugins. `added` ones outlast `disabled: "*"`; `ready` ones are instances."""
+    return _Builder(config, catalog, {plugin.name: plugin for plugin in ready}).build(base, added)
+
+
+class _Builder:
+    def __init__(self, config: ProfileConfig, catalog: Catalog, ready: Mapping[str, Plugin]) -> None:
+        self._config = config
+        self._catalog = catalog
+        self._ready = ready
+        self._classes: dict[str, type[Plugin]] = {}
+
+    def build(self, base: Sequence[Entry], added: Sequence[Entry]) -> Profile:
+        # Files and modules are loaded first, so that any other entry can name their classes.
+        extra = self._named(added)
+        enabled = {point: self._named(each.enabled) for point, each in self._config.points.items()}
+        common = self._multi_point(self._named(base), enabled.get(MULTI_POINT, {}), extra)
+        entries = {hook: self._at_point(point, common, enabled.get(point, {})) for point, hook in POINTS.items()}
+        names = dict.fromkeys([*common, *(name for at_point in entries.values() for name in at_point)])
+        plugins = self._instantiate(list(names))
+        at = {hook: [plugins[name] for name in at_point] for hook, at_point in entries.items()}
+        at["review_victims"] = [plugin for plugin in plugins.values() if plugin.implements("review_victims")]
+        weights = {name: entry.weight or 1 for name, entry in entries["score"].items()}
+        return Profile(self._config.scheduler_name, list(plugins.values()), at, weights)
+
+    def _named(self, entries: Sequence[Entry]) -> dict[str, Entry]:
+        named: dict[str, Entry] = {}
+        for entry in entries:
+            cls = self._find(entry)
+            if cls.name in named:
+                raise InputError(f"{entry.origin}: {cls.name} is listed twice")
+            self._classes[cls.name] = cls
+            named[cls.name] = replace(entry, name=cls.name)
+        return named
+
+    def _find(self, entry: Entry) -> type[Plugin]:
+        try:
+            return self._catalog.find(entry.name, entry.folder)
+        except InputError as error:
+            raise InputError(f"{entry.origin}: {error}") from None
+
+    def _disabled(self, point: str) -> set[str]:
+        return {
+            entry.name if entry.name == "*" or entry.name in self._catalog.unavailable else self._find(entry).name
+            for entry in self._config.points.get(point, PluginSet()).disabled
+        }
+
+    def _multi_point(self, base: dict[str, Entry], own: dict[str, Entry], extra: dict[str, Entry]) -> dict[str, Entry]:
+        disabled = self._disabled(MULTI_POINT)
+        merged = {name: entry for name, entry in base.items() if not disabled & {name, "*"}} | own
+        return merged | {name: entry for name, entry in extra.items() if name not in merged and name not in disabled}
+
+    def _at_point(self, point: str, common: dict[str, Entry], own: dict[str, Entry]) -> dict[str, Entry]:
+        hook, disabled = POINTS[point], self._disabled(point)
+        for name, entry in own.items():
+            if not self._implements(name, hook):
+                raise InputError(f"{entry.origin}: {name} has no {hook} hook")
+        inherited = {
+            name: entry for name, entry in common.items() if not disabled & {name, "*"} and self._implements(name, hook)
+        }
+        overriding = {name: entry for name, entry in own.items() if name in inherited}
+        order = dict.fromkeys([*overriding, *inherited, *own])
+        if hook == "bind" and _LAST_BINDER not in own:
+            # It takes every pod, so a binder after it would never run.
+            order = dict.fromkeys(sorted(order, key=_LAST_BINDER.__eq__))
+        return {name: own.get(name) or inherited[name] for name in order}
+
+    def _implements(self, name: str, hook: str) -> bool:
+        return self._classes[name].implements(hook) or self._classes[name].implements(_COMPANIONS.get(hook, hook))
+
+    def _instantiate(self, names: list[str]) -> dict[str, Plugin]:
+        configs: dict[str, Entry] = {}
+        for entry in self._config.plugin_config:
+            if entry.name in self._catalog.unavailable and entry.name not in self._classes:
+                continue
+            if ":" not in entry.name and entry.name not in self._catalog.names:
+                hint = suggestion(entry.name, self._catalog.names) or "; enable it, or load it with --plugin"
+                raise InputError(f"{entry.origin}: there is no plugin named {entry.name}{hint}")
+            cls = self._find(entry)
+            if configs.setdefault(cls.name, entry) is not entry:
+                raise InputError(f"{entry.origin}: {cls.name} is configured twice")
+        return {name: self._ready.get(name) or _create(self._classes[name], configs.get(name)) for name in names}
+
+
+def _create(cls: type[Plugin], config: Entry | None) -> Plugin:
+    origin = f"{config.origin}.args" if config else f"{cls.name}: pluginConfig args"
+    args = {key: value for key, value in (config.args if config else {}).items() if key not in ("apiVersion", "kind")}
+    try:
+        return cls.from_args(args)
+    except ValidationError as error:
+        raise InputError(field_errors({error.field_name: error.messages}, origin)) from None
+    except ValueError as error:
+        raise InputError(f"{origin}: {error}") from None
+    except Exception as error:
+        raise InputError(f"plugin {cls.name} could not be created: {describe(error)}") from None

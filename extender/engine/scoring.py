@@ -1,0 +1,73 @@
+"""pre_score, score and normalize_score. The caller holds the cache's lock."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.engine.active import ActiveCycle, checked
+from extender.engine.failures import AttemptError
+from extender.framework.nodes import Nodes
+from extender.framework.plugin import Plugin
+from extender.framework.records import PluginScores, ScoreRecord
+from extender.framework.status import Code, Status
+
+MAX_NODE_SCORE = 100
+
+
+def run_pre_score(cycle: ActiveCycle, nodes: Nodes) -> set[Plugin]:
+    """The plugins that will not score this pod."""
+    skipped = set()
+    for plugin in cycle.profile.at["pre_score"]:
+        status = cycle.run(plugin, "pre_score", nodes, also=(Code.SKIP,))
+        if status.is_rejected:
+            raise AttemptError(f"plugin {plugin.name} failed in pre_score: {status.message}")
+        if status.code == Code.SKIP:
+            skipped.add(plugin)
+    return skipped
+
+
+def run_score(cycle: ActiveCycle, nodes: Nodes, skipped: set[Plugin]) -> ScoreRecord:
+    plugins = [plugin for plugin in cycle.profile.at["score"] if plugin not in skipped]
+    record = ScoreRecord(nodes.names, [_score(cycle, plugin, nodes) for plugin in plugins])
+    cycle.record(record)
+    return record
+
+
+def totals(record: ScoreRecord) -> NDArray[np.int64]:
+    total = np.zeros(len(record.node_names), np.int64)
+    for each in record.scores:
+        total += each.normalized * np.int64(each.weight)
+    return total
+
+
+def _score(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> PluginScores:
+    with cycle.running(plugin, "score"):
+        raw = _numbers(plugin.score_nodes(cycle, nodes), nodes)
+    unreadable = nodes.named(cycle.unreadable[plugin]) if plugin in cycle.unreadable else None
+    if unreadable is not None:
+        raw[unreadable] = 0
+    normalizes = plugin.implements("normalize_score")
+    with cycle.running(plugin, "normalize_score" if normalizes else "score"):
+        scores = _numbers(plugin.normalize_score(cycle, nodes, raw.copy()), nodes) if normalizes else raw
+        if unreadable is not None:
+            scores[unreadable] = 0
+        if scores.dtype.kind == "f":
+            scores = np.floor(scores + 0.5)
+        if len(scores) and not (scores.min() >= 0 and scores.max() <= MAX_NODE_SCORE):
+            first = int(np.argmin((scores >= 0) & (scores <= MAX_NODE_SCORE)))
+            advice = "" if normalizes else "; keep scores in that range, or add a normalize_score hook"
+            raise AttemptError(f"node {nodes[first].name} scored {scores[first]:g}, which is not from 0 to 100{advice}")
+    return PluginScores(plugin.name, cycle.profile.weights[plugin.name], raw, scores.astype(np.uint8))
+
+
+def _numbers(result: object, nodes: Nodes) -> NDArray[Any]:
+    """A copy, since a plugin may go on using its own array."""
+    if isinstance(result, Status):
+        checked(result)
+        raise TypeError("a score is a number; only filter can reject a node, and only pre_score can skip")
+    scores = np.asarray(result)
+    if result is None or scores.dtype.kind not in "iufO" or scores.shape != (len(nodes),):
+        found = "None" if result is None else f"{scores.dtype} in the shape {scores.shape}"
+        raise TypeError(f"expected one number for each of the {len(nodes)} nodes, not {found}")
+    return scores.astype(np.int64 if scores.dtype.kind in "iu" else np.float64)

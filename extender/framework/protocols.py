@@ -1,0 +1,77 @@
+"""What the layers above give to plugins."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from extender.framework.nodes import Nodes
+from extender.framework.status import Status
+from extender.model.node import Node
+from extender.model.objects import KubeObject
+from extender.model.pod import Pod, PodInfo
+
+if TYPE_CHECKING:
+    from extender.framework.cycle import Cycle
+
+
+class Cluster(Protocol):
+    """A read-only view of the cache. It stands still while a hook up to `permit` runs."""
+
+    @property
+    def nodes(self) -> Nodes:
+        """Every node."""
+
+    def node(self, name: str) -> Node | None: ...
+
+    def select(self, names: Iterable[str]) -> Nodes:
+        """The named nodes, in that order, without those that are unknown."""
+
+    def get(self, kind: str, name: str, namespace: str = "") -> KubeObject | None:
+        """One object of a kind that a plugin lists in `watches`."""
+
+    def objects(self, kind: str, namespace: str | None = None) -> Sequence[KubeObject]:
+        """The objects of a watched kind in one namespace, or in all."""
+
+
+class WaitingPod(Protocol):
+    """A reserved pod that `permit` plugins are holding back. Its methods may be called from any thread."""
+
+    @property
+    def pod(self) -> Pod: ...
+
+    @property
+    def node_name(self) -> str: ...
+
+    @property
+    def pending_plugins(self) -> Sequence[str]:
+        """The plugins that have not allowed it yet."""
+
+    def allow(self, plugin: str) -> None:
+        """End that plugin's wait. The pod goes on to be bound once no plugin holds it."""
+
+    def reject(self, plugin: str, message: str) -> None:
+        """End the attempt, unless every plugin has already allowed the pod."""
+
+
+class Handle(Protocol):
+    """A plugin's only way to act. It works alike on a live and an in-memory cluster; refusals raise ClusterError."""
+
+    @property
+    def cluster(self) -> Cluster: ...
+
+    def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str] | None = None) -> None:
+        """Bind the pod, and add the annotations in the same write. A pod that is already there is a success."""
+
+    def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> None:
+        """Apply a JSON merge patch to this pod, and never to a later one of the same name."""
+
+    def evict(self, pod: PodInfo) -> None:
+        """Evict a pod. On a live cluster a disruption budget can refuse."""
+
+    def waiting_pod(self, uid: str) -> WaitingPod | None: ...
+
+    def waiting_pods(self) -> Sequence[WaitingPod]: ...
+
+    def dry_run(
+        self, cycle: "Cycle", node: Node, *, without: Iterable[PodInfo] = (), adding: Iterable[PodInfo] = ()
+    ) -> Status:
+        """What the filters would say about the node with some pods taken off it or put on it."""

@@ -1,0 +1,70 @@
+"""What the engine reports as it runs hooks. Per-node results stay arrays until someone asks for text."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.framework.status import Status
+
+
+class HookRecord(NamedTuple):
+    """What one plugin answered at a hook that runs once for the pod."""
+
+    hook: str
+    plugin: str
+    status: Status
+    node_names: Sequence[str] | None = None
+    """The nodes that `pre_filter` narrowed to."""
+
+
+class Verdict(NamedTuple):
+    plugin: str
+    status: Status
+    after: int = 0
+    """How many filter plugins the node had passed."""
+
+
+class FilterRecord(NamedTuple):
+    """`plugins` ran in order. Node i got `verdicts[outcomes[i]]`, and outcome 0 means that it passed them all."""
+
+    node_names: Sequence[str]
+    plugins: Sequence[str]
+    verdicts: Sequence[Verdict]
+    outcomes: NDArray[np.int32]
+
+
+class PostFilterRecord(NamedTuple):
+    plugin: str
+    node_names: Sequence[str]
+    nominated: str
+
+
+class PluginScores(NamedTuple):
+    plugin: str
+    weight: int
+    raw: NDArray[Any]
+    normalized: NDArray[np.uint8]
+
+
+class ScoreRecord(NamedTuple):
+    node_names: Sequence[str]
+    scores: Sequence[PluginScores]
+
+
+class Selection(NamedTuple):
+    node_name: str
+
+
+class Note(NamedTuple):
+    key: str
+    value: str
+
+
+Record: TypeAlias = HookRecord | FilterRecord | PostFilterRecord | ScoreRecord | Selection | Note
+Recorder: TypeAlias = Callable[[Record], None]
+
+
+def discard(record: Record) -> None:
+    """The recorder for dry runs and re-checks, whose results must not replace the real ones."""

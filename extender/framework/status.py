@@ -1,0 +1,117 @@
+"""What hooks return."""
+
+import enum
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from extender.model.frozen import Value
+
+
+class Code(enum.IntEnum):
+    """kube-scheduler's status codes."""
+
+    SUCCESS = 0
+    ERROR = 1
+    """Something broke. The attempt ends and the pod is retried after a backoff."""
+    UNSCHEDULABLE = 2
+    """The pod does not fit now, but evicting other pods could change that."""
+    UNSCHEDULABLE_AND_UNRESOLVABLE = 3
+    """The pod does not fit, and evicting other pods would not help."""
+    WAIT = 4
+    """From `permit`: hold the pod until the plugin allows it, or reject it at the timeout."""
+    SKIP = 5
+    """From `pre_filter` or `pre_score`: leave out the plugin's filter or score. From `bind`: try the next binder."""
+    PENDING = 6
+    """The pod waits for something outside the scheduler. An extender can only report it as unresolvable."""
+
+
+class Status(Value, frozen=True):
+    """A hook's verdict. Returning None is the same as `Status.success()`."""
+
+    code: Code = Code.SUCCESS
+    reasons: tuple[str, ...] = ()
+    timeout: float = 0.0
+    """Seconds, for `Code.WAIT`."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reasons, tuple) or not all(isinstance(reason, str) for reason in self.reasons):
+            raise TypeError(f"reasons must be strings, as in Status.unschedulable('why'), not {self.reasons!r}")
+
+    @staticmethod
+    def success() -> "Status":
+        return Status()
+
+    @staticmethod
+    def error(*reasons: str) -> "Status":
+        return Status(Code.ERROR, reasons)
+
+    @staticmethod
+    def unschedulable(*reasons: str) -> "Status":
+        return Status(Code.UNSCHEDULABLE, reasons)
+
+    @staticmethod
+    def unresolvable(*reasons: str) -> "Status":
+        return Status(Code.UNSCHEDULABLE_AND_UNRESOLVABLE, reasons)
+
+    @staticmethod
+    def pending(*reasons: str) -> "Status":
+        return Status(Code.PENDING, reasons)
+
+    @staticmethod
+    def skip() -> "Status":
+        return Status(Code.SKIP)
+
+    @staticmethod
+    def wait(timeout: float | timedelta) -> "Status":
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else float(timeout)
+        if not seconds >= 0:
+            raise ValueError(f"a timeout must be 0 seconds or more, not {timeout!r}")
+        return Status(Code.WAIT, timeout=seconds)
+
+    @property
+    def message(self) -> str:
+        return ", ".join(self.reasons)
+
+    @property
+    def is_success(self) -> bool:
+        return self.code == Code.SUCCESS
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.code in (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE, Code.PENDING)
+
+    def where(self, mask: ArrayLike) -> "Rejection":
+        """For `filter_nodes` to yield: this status for the nodes where `mask` is true."""
+        array = np.asarray(mask)
+        if array.ndim != 1 or (array.dtype != np.bool_ and array.size):
+            raise TypeError(f"where() takes one bool for each node, not {array.dtype} in the shape {array.shape}")
+        return Rejection(self, array.nonzero()[0], len(array))
+
+
+class Rejection(Value, frozen=True, eq=False):
+    """A status for some of a batch of nodes. Make one with `Status.where`."""
+
+    status: Status
+    positions: NDArray[np.intp]
+    batch_size: int
+
+
+class PreFilterResult(Value, frozen=True):
+    """From `pre_filter`: only these nodes can take the pod. All others are rejected as unresolvable."""
+
+    node_names: Iterable[str]
+
+
+class Nomination(Value, frozen=True):
+    """From `post_filter`: the pod is expected to fit on this node in a later attempt."""
+
+    node_name: str
+
+
+def not_a_status(result: Any) -> TypeError:
+    advice = "return None to pass, or a Status such as Status.unschedulable('why')"
+    return TypeError(f"it returned {type(result).__name__} {result!r:.60}; {advice}")

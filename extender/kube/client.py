@@ -1,0 +1,116 @@
+"""Raw JSON calls to an API server. The client's models are far too slow for a whole cluster."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+
+from extender.documents import parse_documents, read_file
+from extender.errors import ClusterError, InputError
+
+CONNECT_SECONDS = 5.0
+CALL_SECONDS = 20.0
+_KEPT_CONNECTIONS = 128
+
+
+class ApiClient:
+    def __init__(self, configuration: Any) -> None:
+        from kubernetes.client.rest import RESTClientObject
+
+        configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
+        if urlsplit(configuration.host).hostname in ("localhost", "127.0.0.1", "::1"):
+            configuration.proxy = None  # as in kubectl, which never sends loopback traffic to $HTTPS_PROXY
+        self.server: str = configuration.host.rstrip("/")
+        self._configuration = configuration
+        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+
+    @staticmethod
+    def from_kubeconfig(path: Path) -> "ApiClient":
+        from kubernetes import client, config
+
+        documents = parse_documents(read_file(path), str(path))
+        if not documents or not isinstance(documents[0], dict) or "clusters" not in documents[0]:
+            raise InputError(f"{path}: not a kubeconfig: it has no `clusters`")
+        configuration = client.Configuration()
+        try:
+            loader = config.kube_config.KubeConfigLoader(documents[0], config_base_path=str(path.absolute().parent))
+            loader.load_and_set(configuration)
+        except Exception as error:  # The loader lets out whatever an odd file makes it trip over.
+            raise InputError(f"{path}: not a usable kubeconfig: {error}") from None
+        return ApiClient(configuration)
+
+    @staticmethod
+    def in_cluster() -> "ApiClient":
+        from kubernetes import client, config
+
+        if not os.environ.get("KUBERNETES_SERVICE_HOST"):
+            raise InputError("--in-cluster works only inside a pod: KUBERNETES_SERVICE_HOST is not set")
+        configuration = client.Configuration()
+        try:
+            config.load_incluster_config(client_configuration=configuration)
+        except config.ConfigException as error:
+            raise InputError(f"--in-cluster: {error}") from None
+        return ApiClient(configuration)
+
+    def call(self, method: str, path: str, body: object = None, query: Mapping[str, object] | None = None) -> bytes:
+        """One call, never retried. PATCH is a merge patch."""
+        with self._translating_errors():
+            return self._open(method, path, body, query, CALL_SECONDS, stream=False).data
+
+    def stream(self, path: str, query: Mapping[str, object], silence_seconds: float) -> Iterator[list[bytes]]:
+        """The lines of a reply, in the batches that they arrive in."""
+        with self._translating_errors():
+            reply = self._open("GET", path, None, query, silence_seconds, stream=True)
+            try:
+                partial = b""
+                while chunk := reply.read1(1 << 16):
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    yield lines
+            finally:
+                reply.close()
+                reply.release_conn()
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _open(
+        self, method: str, path: str, body: object, query: Mapping[str, object] | None, seconds: float, stream: bool
+    ) -> urllib3.BaseHTTPResponse:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "kube-extender"}
+        # Asked for each time, since that is when the client renews a token.
+        headers |= {
+            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]
+        }
+        reply = self._pool.urlopen(
+            method,
+            self.server + path + (f"?{urlencode(query)}" if query else ""),
+            body=None if body is None else msgspec.json.encode(body),
+            headers=headers,
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
+            retries=False,
+            redirect=False,
+            preload_content=not stream,
+        )
+        if reply.status >= 300:
+            raise ClusterError(status_message(reply.data) or f"HTTP {reply.status}", reply.status)
+        return reply
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise ClusterError(f"no answer from the API server at {self.server}: {error}") from None
+
+
+def status_message(body: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(body)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return body[:200].decode(errors="replace").strip()

@@ -1,0 +1,88 @@
+"""A real cluster."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from extender.cluster.cache import Cache
+from extender.errors import ClusterError
+from extender.kube.client import ApiClient
+from extender.kube.mirror import Mirror
+from extender.model.pod import Pod, PodInfo, decode_pod
+
+
+class LiveCluster:
+    """Implements `Backend`."""
+
+    live = True
+    has_nodes = True
+
+    def __init__(self, cache: Cache, client: ApiClient) -> None:
+        self.cache = cache
+        self.client = client
+        self._mirrors = [Mirror(client, cache, watch) for watch in cache.needs.watches.values()]
+
+    def start(self) -> None:
+        for mirror in self._mirrors:
+            mirror.start()
+
+    def stop(self) -> None:
+        for mirror in self._mirrors:
+            mirror.stop()
+        self.client.close()
+
+    def unready(self) -> str:
+        for mirror in self._mirrors:
+            if not mirror.synced:
+                cause = f": {mirror.error}" if mirror.error else ""
+                return f"the cluster cache has not synced: {mirror.kind} objects are not listed yet{cause}"
+        return ""
+
+    def meet(self, pod: Pod) -> None:
+        """The API server knows it already."""
+
+    def fetch_pod(self, namespace: str, name: str) -> PodInfo:
+        return decode_pod(self.client.call("GET", _path(namespace, name)))
+
+    def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid, "annotations": annotations},
+            "target": {"kind": "Node", "name": node_name},
+        }
+        try:
+            self.client.call("POST", _path(pod.namespace, pod.name) + "/binding", binding)
+        except ClusterError:
+            # A conflict with an earlier try of ours, or a lost reply, may hide a binding that took effect.
+            if not self._is_bound(pod, node_name):
+                raise
+
+    def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:
+        # A UID cannot change, so the API server refuses this patch for a later pod of the same name.
+        guarded = {**patch, "metadata": {**(patch.get("metadata") or {}), "uid": pod.uid}}
+        return decode_pod(self.client.call("PATCH", _path(pod.namespace, pod.name), guarded))
+
+    def evict(self, pod: PodInfo) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        try:
+            self.client.call("POST", _path(pod.namespace, pod.name) + "/eviction", eviction)
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+
+    def _is_bound(self, pod: Pod, node_name: str) -> bool:
+        try:
+            current = self.fetch_pod(pod.namespace, pod.name)
+        except ClusterError:
+            return False
+        return (current.uid, current.node_name) == (pod.uid, node_name)
+
+
+def _path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"

@@ -1,0 +1,148 @@
+"""Keeping the cache's copy of one kind equal to the API server's, by list and watch."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Hashable
+
+import msgspec
+
+from extender.cluster.cache import Cache, Item, key_of
+from extender.errors import ClusterError, InputError
+from extender.kube.client import ApiClient
+from extender.model import schema
+from extender.model.objects import Watch
+
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+WATCH_SECONDS = 30
+"""The server ends each watch after this long. One that stays silent well beyond it is a dead connection."""
+_GONE = 410
+_BACKOFF_SECONDS = (0.2, 10.0)
+
+
+class _Versions(schema.Part, frozen=True):
+    resource_version: str = ""
+    uid: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(schema.Part, frozen=True):
+    metadata: _Versions
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(schema.Part, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Versioned(schema.Part, frozen=True):
+    metadata: _Versions
+
+
+class _Failure(schema.Part, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+class Mirror:
+    def __init__(self, client: ApiClient, cache: Cache, watch: Watch) -> None:
+        self.kind = watch.kind
+        self.synced = False
+        self.error = ""
+        self._client = client
+        self._cache = cache
+        self._path = watch.path
+        self._query = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if self.kind == "Pod" else {}
+        self._version = ""
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"watch-{self.kind}", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        shortest, longest = _BACKOFF_SECONDS
+        delay = shortest
+        while not self._stopped.is_set():
+            began = time.monotonic()
+            try:
+                if not self._version:
+                    self.list()
+                self._follow()
+            except Exception as error:
+                if isinstance(error, ClusterError) and error.status == _GONE:
+                    self._version = ""
+                elif not self._stopped.is_set():
+                    self.error = str(error)
+                    unexpected = not isinstance(error, ClusterError | InputError)
+                    log.warning("watching %s objects failed: %s", self.kind, error, exc_info=unexpected)
+            # A watch that ends at once, with an error or without, must not become a busy loop.
+            if time.monotonic() - began > longest:
+                delay = shortest
+            else:
+                self._stopped.wait(delay * random.uniform(0.5, 1))
+                delay = min(delay * 2, longest)
+
+    def list(self) -> None:
+        """Update the cache in place, page by page, so that it keeps answering and is never held twice."""
+        gone = self._cache.keys(self.kind)
+        query = {**self._query, "limit": PAGE_SIZE}
+        while True:
+            page = schema.decode(self._client.call("GET", self._path, query=query), _Page)
+            for number, json in enumerate(page.items or ()):
+                if item := self._decode(json):
+                    gone.discard(key_of(item))
+                    self._cache.put(self.kind, item)
+                if number % 20 == 0:
+                    time.sleep(0)  # Let a request have the interpreter.
+            if not page.metadata.next_page:
+                break
+            query["continue"] = page.metadata.next_page
+        for key in gone:
+            self._cache.remove(self.kind, key)
+        self._version, self.synced, self.error = page.metadata.resource_version, True, ""
+
+    def _follow(self) -> None:
+        query = {
+            **self._query,
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": WATCH_SECONDS,
+        }
+        for lines in self._client.stream(self._path, query, WATCH_SECONDS * 1.5):
+            if self._stopped.is_set():
+                return
+            for line in filter(None, lines):
+                self._apply(schema.decode(line, _Event))
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            failure = schema.decode(event.object, _Failure)
+            raise ClusterError(failure.message, failure.code)
+        metadata = schema.decode(event.object, _Versioned).metadata
+        if event.type == "DELETED":
+            if (key := self._key(event.object, metadata)) is not None:
+                self._cache.remove(self.kind, key)
+        elif event.type != "BOOKMARK" and (item := self._decode(event.object)):
+            self._cache.put(self.kind, item)
+        self._version, self.error = metadata.resource_version, ""
+
+    def _key(self, json: msgspec.Raw, metadata: _Versions) -> Hashable | None:
+        if self.kind == "Pod":
+            return metadata.uid
+        item = self._decode(json)
+        return key_of(item) if item else None
+
+    def _decode(self, json: msgspec.Raw) -> Item | None:
+        try:
+            return self._cache.decode(self.kind, json)
+        except InputError as error:
+            log.warning("skipped a %s that cannot be read: %s", self.kind, error)
+            return None

@@ -1,0 +1,1 @@
+"""Pods, nodes, quantities and selectors as read-only values. Nothing here does I/O."""

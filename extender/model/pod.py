@@ -1,0 +1,213 @@
+"""Pods: a slim form for the many that are placed, and a whole one for those being scheduled."""
+
+import uuid
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+
+from extender.errors import InputError
+from extender.model import schema
+from extender.model.frozen import EMPTY, FrozenDict, Value, shared, shared_labels
+from extender.model.node_affinity import ANY_NODE, NodeAffinityRules, NodeSelector, read_node_affinity
+from extender.model.pod_affinity import NO_RULES, PodAffinityRules, read_pod_affinity
+from extender.model.resources import NO_RESOURCES, Resources, read_requests
+from extender.model.selectors import Selector
+from extender.model.spread import SpreadConstraint, read_constraint
+from extender.model.taints import Toleration
+
+_NO_SPEC, _NO_STATUS = schema.PodSpec(), schema.PodStatus()
+
+
+class Owner(Value, frozen=True):
+    """The controller of a pod."""
+
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = "0.0.0.0"
+
+
+class PodInfo(Value, frozen=True, gc=False, kw_only=True):
+    """What is kept of a placed pod. `annotations` holds only the keys that plugins list in `pod_annotations`."""
+
+    name: str
+    namespace: str
+    uid: str
+    node_name: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    owner: Owner | None
+    priority: int
+    requests: Resources
+    scoring_requests: Resources
+    """`requests`, with 100m of CPU and 200Mi of memory for each container that asks for none."""
+    host_ports: tuple[HostPort, ...]
+    pod_affinity: PodAffinityRules
+    start_time: str
+    terminating: bool
+    finished: bool
+    defect: str
+    """What could not be read and was left out. A pod with a defect is counted where it is, but not scheduled."""
+
+    def placed_on(self, node_name: str, annotations: Collection[str] = ()) -> "PodInfo":
+        """The slim form of this pod on a node, keeping the named annotations."""
+        fields = {name: getattr(self, name) for name in PodInfo.__struct_fields__}
+        fields.update(node_name=node_name, annotations=_kept(self.annotations, annotations))
+        return PodInfo(**fields)
+
+    def annotated(self, annotations: Mapping[str, str]) -> Self:
+        return msgspec.structs.replace(self, annotations=FrozenDict({**self.annotations, **annotations}))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self}>"
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
+    """A whole pod. What only some plugins need is read on first use, and raises InputError if it is invalid."""
+
+    scheduler_name: str
+    resource_version: str
+    json: bytes
+
+    @staticmethod
+    def parse(manifest: Mapping[str, Any]) -> "Pod":
+        return decode_pod(msgspec.json.encode(manifest))
+
+    @cached_property
+    def raw(self) -> dict[str, Any]:
+        """The whole object as JSON values. It is shared among plugins: do not change it."""
+        return msgspec.json.decode(self.json, type=dict[str, Any])
+
+    @cached_property
+    def tolerations(self) -> tuple[Toleration, ...]:
+        return tuple(
+            Toleration(each.key or "", each.operator or "Equal", each.value or "", each.effect or "")
+            for each in self._spec.tolerations or ()
+        )
+
+    @property
+    def node_selector(self) -> Mapping[str, str]:
+        return self._spec.node_selector or EMPTY
+
+    @cached_property
+    def node_affinity(self) -> NodeAffinityRules:
+        affinity = self._spec.affinity
+        return read_node_affinity(affinity.node_affinity if affinity else None, "spec.affinity.nodeAffinity")
+
+    @cached_property
+    def required_nodes(self) -> NodeSelector:
+        """`nodeSelector` and the required node affinity as one selector."""
+        return (self.node_affinity.required or ANY_NODE) & Selector.of(self.node_selector)
+
+    @cached_property
+    def spread_constraints(self) -> tuple[SpreadConstraint, ...]:
+        return tuple(
+            read_constraint(part, self.labels, f"spec.topologySpreadConstraints[{index}]")
+            for index, part in enumerate(self._spec.topology_spread_constraints or ())
+        )
+
+    @property
+    def failed_scheduling(self) -> bool:
+        """Whether a scheduler has reported that it could not place the pod."""
+        conditions = (self._part.status or _NO_STATUS).conditions or ()
+        return any(each.type == "PodScheduled" and each.status == "False" for each in conditions)
+
+    @cached_property
+    def _part(self) -> schema.Pod:
+        return schema.decode(self.json, schema.Pod)
+
+    @property
+    def _spec(self) -> schema.PodSpec:
+        return self._part.spec or _NO_SPEC
+
+
+def decode_pod(json: bytes, path: str = "") -> Pod:
+    return _whole(schema.decode(json, schema.Pod, path), json)
+
+
+def decode_cluster_pod(json: bytes | msgspec.Raw, annotations: Collection[str]) -> PodInfo:
+    """A pod as the cache holds it: slim if it is placed, else a whole Pod."""
+    part = schema.decode(json, schema.Pod)
+    if part.spec and part.spec.node_name:
+        return PodInfo(**_slim_fields(part), annotations=_kept(part.metadata.annotations or EMPTY, annotations))
+    return _whole(part, bytes(json))
+
+
+def derived_uid(namespace: str, name: str) -> str:
+    """The UID of a hand-written pod that has none."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"pod:{namespace}/{name}"))
+
+
+def _whole(part: schema.Pod, json: bytes) -> Pod:
+    return Pod(
+        **_slim_fields(part),
+        annotations=FrozenDict(schema.strings(part.metadata.annotations)),
+        scheduler_name=(part.spec or _NO_SPEC).scheduler_name or "default-scheduler",
+        resource_version=part.metadata.resource_version or "",
+        json=json,
+    )
+
+
+def _slim_fields(part: schema.Pod) -> dict[str, Any]:
+    metadata, spec, status = part.metadata, part.spec or _NO_SPEC, part.status or _NO_STATUS
+    namespace = shared(metadata.namespace or "default")
+    labels = shared_labels(schema.strings(metadata.labels))
+    requests, affinity, defect = (NO_RESOURCES, NO_RESOURCES), NO_RULES, ""
+    try:
+        requests = read_requests(spec, status)
+    except InputError as error:
+        defect = str(error)
+    try:
+        affinity = read_pod_affinity(spec.affinity, namespace, labels)
+    except InputError as error:
+        defect = str(error)
+    return {
+        "name": metadata.name,
+        "namespace": namespace,
+        "uid": metadata.uid or derived_uid(namespace, metadata.name),
+        "node_name": shared(spec.node_name or ""),
+        "labels": labels,
+        "owner": _controller(metadata),
+        "priority": spec.priority or 0,
+        "requests": requests[0],
+        "scoring_requests": requests[1],
+        "host_ports": _host_ports(spec),
+        "pod_affinity": affinity,
+        "start_time": status.start_time or "",
+        "terminating": metadata.deletion_timestamp is not None,
+        "finished": status.phase in ("Succeeded", "Failed"),
+        "defect": defect,
+    }
+
+
+def _controller(metadata: schema.Metadata) -> Owner | None:
+    for each in metadata.owner_references or ():
+        if each.controller:
+            return shared(Owner(each.api_version, each.kind, each.name, each.uid))
+    return None
+
+
+def _host_ports(spec: schema.PodSpec) -> tuple[HostPort, ...]:
+    sidecars = [each for each in spec.init_containers or () if each.restart_policy == "Always"]
+    ports = [
+        HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
+        for container in sidecars + (spec.containers or [])
+        for port in container.ports or ()
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    ]
+    return shared(tuple(ports)) if ports else ()
+
+
+def _kept(annotations: Mapping[str, str | None], keys: Collection[str]) -> Mapping[str, str]:
+    return shared_labels({key: annotations[key] or "" for key in keys if key in annotations}) if keys else EMPTY

@@ -1,0 +1,27 @@
+"""Kubernetes resource quantities, read exactly."""
+
+import math
+import re
+from fractions import Fraction
+
+from extender.errors import InputError
+
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]?))", re.A
+)
+_UNITS = {
+    **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], start=-3)},
+    **{f"{prefix}i": Fraction(1024) ** power for power, prefix in enumerate("KMGTPE", start=1)},
+}
+NANO = 10**9
+
+
+def parse_quantity(quantity: str | float) -> Fraction:
+    """The value of `"250m"`, `"1.5Gi"`, `"1e3"` or a number. As in Kubernetes, less than a nano-unit rounds up."""
+    found = _QUANTITY.fullmatch(str(quantity).strip())
+    if not found:
+        raise InputError(f"{quantity!r} is not a quantity such as 250m, 2 or 1.5Gi")
+    number, exponent, suffix = found.groups()
+    value = Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _UNITS[suffix])
+    size = Fraction(math.ceil(abs(value) * NANO), NANO)
+    return size if value >= 0 else -size

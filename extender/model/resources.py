@@ -1,0 +1,152 @@
+"""What a node offers and a pod requests, in kube-scheduler's units: CPU in millicores, all else in whole units."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from extender.errors import InputError
+from extender.model import schema
+from extender.model.frozen import FrozenDict
+from extender.model.quantity import NANO, parse_quantity
+
+_Amounts = tuple[tuple[str, str | float], ...]
+_LARGEST = 2**63 - 1
+# Scoring assumes these for a container that asks for none, so that such pods do not all pile onto one node.
+_ASSUMED: _Amounts = (("cpu", "100m"), ("memory", "200Mi"))
+
+
+class Resources(FrozenDict[int]):
+    """Amounts by resource name. A resource that is absent reads as 0."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> int:
+        return 0
+
+
+NO_RESOURCES = Resources()
+
+
+class _Demand(NamedTuple):
+    """A container's part in a pod's requests. The largest of `amounts` counts; there are several during a resize."""
+
+    path: str
+    amounts: tuple[_Amounts, ...]
+    sidecar: bool
+
+
+def read_resources(amounts: schema.Amounts | None, path: str) -> Resources:
+    return _resources(_items(amounts), path)
+
+
+def read_requests(spec: schema.PodSpec, status: schema.PodStatus) -> tuple[Resources, Resources]:
+    """What the pod holds on its node, and the same with the amounts that scoring assumes."""
+    resized = {
+        each.name: each
+        for statuses in (status.container_statuses, status.init_container_statuses)
+        for each in statuses or ()
+        if each.resources
+    }
+    refused = bool(resized) and any(
+        each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions or ()
+    )
+    return _requests(
+        _demands(spec.containers, resized, refused, "spec.containers"),
+        _demands(spec.init_containers, resized, refused, "spec.initContainers"),
+        _items(spec.resources.requests) if spec.resources else (),
+        _items(spec.overhead),
+    )
+
+
+def _demands(
+    containers: list[schema.Container] | None, resized: Mapping[str, schema.ContainerStatus], refused: bool, path: str
+) -> tuple[_Demand, ...]:
+    demands = []
+    for index, container in enumerate(containers or ()):
+        given = container.resources or schema.Resources()
+        # The API server fills a missing request in from the limit; a hand-written manifest has not been there.
+        wanted = _items(given.limits | (given.requests or {}) if given.limits else given.requests)
+        amounts: tuple[_Amounts, ...] = (wanted,)
+        if (actual := resized.get(container.name)) and actual.resources:
+            held = _items(actual.resources.requests), _items(actual.allocated_resources)
+            amounts = held if refused else (wanted, *held)
+        demands.append(_Demand(f"{path}[{index}].resources.requests", amounts, container.restart_policy == "Always"))
+    return tuple(demands)
+
+
+@lru_cache(maxsize=4096)
+def _requests(
+    containers: tuple[_Demand, ...], init_containers: tuple[_Demand, ...], pod_level: _Amounts, overhead: _Amounts
+) -> tuple[Resources, Resources]:
+    pooled = {
+        name: amount
+        for name, amount in _nanos(pod_level, "spec.resources.requests").items()
+        if name in ("cpu", "memory") or name.startswith("hugepages-")
+    }
+
+    def total(assumed: _Amounts) -> Resources:
+        amounts = Counter(_peak(containers, init_containers, _nanos(assumed, "")) | pooled)
+        amounts.update(_nanos(overhead, "spec.overhead"))
+        return _rounded(amounts)
+
+    actual = total(())
+    return actual, total(tuple(each for each in _ASSUMED if not (pooled and each[0] in actual)))
+
+
+def _peak(containers: Iterable[_Demand], init_containers: Iterable[_Demand], assumed: dict[str, int]) -> dict[str, int]:
+    """The most that runs at once: each init container beside the sidecars before it, then all the others together."""
+
+    def need(demand: _Demand) -> dict[str, int]:
+        return assumed | _largest(_nanos(amounts, demand.path) for amounts in demand.amounts)
+
+    running: Counter[str] = Counter()
+    stages = []
+    for demand in init_containers:
+        stage = running if demand.sidecar else running.copy()
+        stage.update(need(demand))
+        stages.append(stage)
+    for demand in containers:
+        running.update(need(demand))
+    return _largest([*stages, running])
+
+
+def _largest(options: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    largest: dict[str, int] = {}
+    for amounts in options:
+        for name, amount in amounts.items():
+            largest[name] = max(amount, largest.get(name, 0))
+    return largest
+
+
+def _items(amounts: schema.Amounts | None) -> _Amounts:
+    return tuple(amounts.items()) if amounts else ()
+
+
+def _nanos(amounts: _Amounts, path: str) -> dict[str, int]:
+    """Sums are exact in nano-units, and rounded only once, as in kube-scheduler."""
+    nanos = {}
+    for name, quantity in amounts:
+        try:
+            nanos[name] = _nano_units(quantity)
+        except InputError as error:
+            raise InputError(f"{path}.{name}: {error}") from None
+    return nanos
+
+
+@lru_cache(maxsize=4096)
+def _nano_units(quantity: str | float) -> int:
+    if (value := parse_quantity(quantity)) < 0:
+        raise InputError(f"{quantity!r} is negative")
+    return int(value * NANO)
+
+
+@lru_cache(maxsize=1024)
+def _resources(amounts: _Amounts, path: str) -> Resources:
+    return _rounded(_nanos(amounts, path))
+
+
+def _rounded(nanos: Mapping[str, int]) -> Resources:
+    return Resources(
+        {name: min(-(-amount // (NANO // 1000 if name == "cpu" else NANO)), _LARGEST) for name, amount in nanos.items()}
+    )

@@ -1,0 +1,232 @@
+"""The parts of Kubernetes' JSON that scheduling reads. The decoder skips everything else.
+
+Go accepts `null` for any list or object, and hand-written YAML produces it, so all of those are optional.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from extender.errors import InputError
+
+T = TypeVar("T")
+Amounts = dict[str, str | int | float]
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+
+
+class Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    pass
+
+
+class OwnerReference(Part, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class Metadata(Part, frozen=True):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    namespace: str | None = None
+    uid: str | None = None
+    resource_version: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str | None] | None = None
+    annotations: dict[str, str | None] | None = None
+    owner_references: list[OwnerReference] | None = None
+
+
+class Expression(Part, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] | None = None
+
+
+class LabelSelector(Part, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[Expression] | None = None
+
+
+class NodeTerm(Part, frozen=True):
+    match_expressions: list[Expression] | None = None
+    match_fields: list[Expression] | None = None
+
+
+class NodeTerms(Part, frozen=True):
+    node_selector_terms: list[NodeTerm] | None = None
+
+
+class WeightedNodeTerm(Part, frozen=True):
+    weight: Int32 = 0
+    preference: NodeTerm | None = None
+
+
+class NodeAffinity(Part, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeTerms | None = None
+    preferred_during_scheduling_ignored_during_execution: list[WeightedNodeTerm] | None = None
+
+
+class PodTerm(Part, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: list[str] | None = None
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: list[str] | None = None
+    mismatch_label_keys: list[str] | None = None
+
+
+class WeightedPodTerm(Part, frozen=True):
+    weight: Int32 = 0
+    pod_affinity_term: PodTerm | None = None
+
+
+class PodAffinity(Part, frozen=True):
+    required_during_scheduling_ignored_during_execution: list[PodTerm] | None = None
+    preferred_during_scheduling_ignored_during_execution: list[WeightedPodTerm] | None = None
+
+
+class Affinity(Part, frozen=True):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Part, frozen=True):
+    max_skew: Int32 = 0
+    topology_key: str = ""
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    min_domains: Int32 | None = None
+    node_affinity_policy: str | None = None
+    node_taints_policy: str | None = None
+    match_label_keys: list[str] | None = None
+
+
+class Toleration(Part, frozen=True):
+    key: str | None = None
+    operator: str | None = None
+    value: str | None = None
+    effect: str | None = None
+
+
+class Port(Part, frozen=True):
+    container_port: Int32 = 0
+    host_port: Int32 | None = None
+    host_ip: str | None = msgspec.field(default=None, name="hostIP")
+    protocol: str | None = None
+
+
+class Resources(Part, frozen=True):
+    requests: Amounts | None = None
+    limits: Amounts | None = None
+
+
+class Container(Part, frozen=True):
+    name: str = ""
+    image: str = ""
+    resources: Resources | None = None
+    ports: list[Port] | None = None
+    restart_policy: str | None = None
+
+
+class PodSpec(Part, frozen=True):
+    node_name: str | None = None
+    scheduler_name: str | None = None
+    priority: Int32 | None = None
+    host_network: bool | None = None
+    containers: list[Container] | None = None
+    init_containers: list[Container] | None = None
+    resources: Resources | None = None
+    overhead: Amounts | None = None
+    affinity: Affinity | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: list[Toleration] | None = None
+    topology_spread_constraints: list[SpreadConstraint] | None = None
+
+
+class Condition(Part, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+
+
+class ContainerStatus(Part, frozen=True):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: Amounts | None = None
+
+
+class PodStatus(Part, frozen=True):
+    phase: str | None = None
+    start_time: str | None = None
+    conditions: list[Condition] | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+
+
+class Pod(Part, frozen=True):
+    metadata: Metadata
+    spec: PodSpec | None = None
+    status: PodStatus | None = None
+
+
+class Taint(Part, frozen=True):
+    key: str = ""
+    value: str | None = None
+    effect: str = ""
+
+
+class NodeSpec(Part, frozen=True):
+    unschedulable: bool | None = None
+    taints: list[Taint] | None = None
+
+
+class NodeStatus(Part, frozen=True):
+    allocatable: Amounts | None = None
+    capacity: Amounts | None = None
+
+
+class Node(Part, frozen=True):
+    metadata: Metadata
+    spec: NodeSpec | None = None
+    status: NodeStatus | None = None
+
+
+class Object(Part, frozen=True):
+    metadata: Metadata
+
+
+def decode(json: bytes | msgspec.Raw, into: type[T], path: str = "") -> T:
+    """Decode JSON, or raise an InputError that names the field, as a path below `path`."""
+    try:
+        return msgspec.json.decode(json, type=into)
+    except msgspec.ValidationError as error:
+        raise InputError(_located(error, path)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: {error}".removeprefix(": ")) from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply".removeprefix(": ")) from None
+
+
+def convert(manifest: object, into: type[T], path: str = "") -> T:
+    """Like `decode`, for JSON that is already Python values."""
+    try:
+        return msgspec.convert(manifest, into)
+    except msgspec.ValidationError as error:
+        raise InputError(_located(error, path)) from None
+
+
+def strings(mapping: Mapping[str, str | None] | None) -> Mapping[str, Any]:
+    """Labels or annotations, with `null` read as Go reads it: as an empty string."""
+    if mapping and None in mapping.values():
+        return {key: value or "" for key, value in mapping.items()}
+    return mapping or {}
+
+
+def _located(error: msgspec.ValidationError, path: str) -> str:
+    problem, _, place = str(error).partition(" - at `")
+    field = (path + re.sub(r"^.*?\$", "", place).rstrip("`")).removeprefix(".").replace(":.", ": ").rstrip(":")
+    return f"{field}: {problem}" if field else problem

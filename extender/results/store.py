@@ -1,0 +1,175 @@
+"""The results of each pod's latest attempt, within a memory budget."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from extender.framework.records import Note, PostFilterRecord, Record, Selection
+from extender.framework.status import PreFilterResult
+from extender.model.duration import format_duration
+from extender.model.pod import PodInfo
+from extender.results.annotations import Cell, render
+from extender.results.attempts import Attempt, Step, size_of
+
+PodLike: TypeAlias = PodInfo | Mapping[str, Any]
+_Key: TypeAlias = tuple[str, str]
+_ATTEMPT_BYTES = 1000
+_BY_HAND = Step("", "")
+
+
+class Trace:
+    """Where one call's results go: into its own attempt, even after a later one has begun."""
+
+    def __init__(self, store: "ResultStore", key: _Key, attempt: Attempt, step: Step) -> None:
+        self.attempt = attempt
+        self.records: list[Record] = []
+        self._store, self._key, self._step = store, key, step
+
+    def __call__(self, record: Record) -> None:
+        # A call that is repeated within an attempt replaces its earlier results, once it has any of its own.
+        self._store._append(self._key, self.attempt, self._step, record, replace=not self.records)
+        self.records.append(record)
+
+
+class ResultStore:
+    """Safe to use from any thread. Past `max_bytes`, the pods that were written to longest ago are dropped.
+
+    The engine writes whole arrays through `trace`. The `add_*` methods write single values to the same attempts.
+    """
+
+    def __init__(self, score_plugin_weight: Mapping[str, int] | None = None, *, max_bytes: int = 16 << 20) -> None:
+        self._weights = dict(score_plugin_weight or {})
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._attempts: OrderedDict[_Key, Attempt] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def __len__(self) -> int:
+        return len(self._attempts)
+
+    def trace(self, namespace: str, pod_name: str, uid: str, extender: str, verb: str) -> Trace:
+        """The recorder for one call. It begins a new attempt unless the call follows on from the pod's last one."""
+        key, step = (namespace, pod_name), Step(extender, verb)
+        with self._lock:
+            attempt = self._attempt(key, uid, step)
+            attempt.steps.setdefault(step, [])
+            return Trace(self, key, attempt, step)
+
+    def add_pre_filter_result(
+        self,
+        namespace: str,
+        pod_name: str,
+        plugin_name: str,
+        reason: str,
+        pre_filter_result: PreFilterResult | None = None,
+    ) -> None:
+        self._add(namespace, pod_name, Cell("prefilter-result-status", plugin_name, None, reason))
+        if pre_filter_result is not None:
+            self._add(
+                namespace, pod_name, Cell("prefilter-result", plugin_name, None, sorted(pre_filter_result.node_names))
+            )
+
+    def add_filter_result(self, namespace: str, pod_name: str, node_name: str, plugin_name: str, reason: str) -> None:
+        self._add(namespace, pod_name, Cell("filter-result", node_name, plugin_name, reason))
+
+    def add_post_filter_result(
+        self, namespace: str, pod_name: str, nominated_node_name: str, plugin_name: str, node_names: Iterable[str]
+    ) -> None:
+        self._add(namespace, pod_name, PostFilterRecord(plugin_name, list(node_names), nominated_node_name))
+
+    def add_pre_score_result(self, namespace: str, pod_name: str, plugin_name: str, reason: str) -> None:
+        self._add(namespace, pod_name, Cell("prescore-result", plugin_name, None, reason))
+
+    def add_score_result(self, namespace: str, pod_name: str, node_name: str, plugin_name: str, score: int) -> None:
+        """The score also stands as the normalised one, until that is added."""
+        self._add(namespace, pod_name, Cell("score-result", node_name, plugin_name, str(score)))
+        self.add_normalized_score_result(namespace, pod_name, node_name, plugin_name, score)
+
+    def add_normalized_score_result(
+        self, namespace: str, pod_name: str, node_name: str, plugin_name: str, normalized_score: int
+    ) -> None:
+        final = normalized_score * self._weights.get(plugin_name, 1)
+        self._add(namespace, pod_name, Cell("finalscore-result", node_name, plugin_name, str(final)))
+
+    def add_selected_node(self, namespace: str, pod_name: str, node_name: str) -> None:
+        self._add(namespace, pod_name, Selection(node_name))
+
+    def add_reserve_result(self, namespace: str, pod_name: str, plugin_name: str, status: str) -> None:
+        self._add(namespace, pod_name, Cell("reserve-result", plugin_name, None, status))
+
+    def add_permit_result(
+        self, namespace: str, pod_name: str, plugin_name: str, status: str, timeout: float | timedelta = 0
+    ) -> None:
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        self._add(namespace, pod_name, Cell("permit-result", plugin_name, None, status))
+        self._add(namespace, pod_name, Cell("permit-result-timeout", plugin_name, None, format_duration(seconds)))
+
+    def add_pre_bind_result(self, namespace: str, pod_name: str, plugin_name: str, status: str) -> None:
+        self._add(namespace, pod_name, Cell("prebind-result", plugin_name, None, status))
+
+    def add_bind_result(self, namespace: str, pod_name: str, plugin_name: str, status: str) -> None:
+        self._add(namespace, pod_name, Cell("bind-result", plugin_name, None, status))
+
+    def add_custom_result(self, namespace: str, pod_name: str, annotation_key: str, result: str) -> None:
+        self._add(namespace, pod_name, Note(annotation_key, result))
+
+    def get_stored_result(self, pod: PodLike) -> dict[str, str]:
+        """The pod's results as annotations; empty if it has none, or if they are those of another UID."""
+        with self._lock:
+            attempt = self._find(pod)
+            records = attempt.records if attempt else None
+        return {} if records is None else render(records)
+
+    def delete_data(self, pod: PodLike) -> None:
+        with self._lock:
+            if self._find(pod):
+                self._drop(_identity(pod)[0])
+
+    def _find(self, pod: PodLike) -> Attempt | None:
+        key, uid = _identity(pod)
+        attempt = self._attempts.get(key)
+        return None if attempt is None or (uid and attempt.uid and uid != attempt.uid) else attempt
+
+    def _add(self, namespace: str, pod_name: str, record: Record | Cell) -> None:
+        key = namespace, pod_name
+        with self._lock:
+            self._append(key, self._attempt(key, "", _BY_HAND), _BY_HAND, record, replace=False)
+
+    def _attempt(self, key: _Key, uid: str, step: Step) -> Attempt:
+        attempt = self._attempts.get(key)
+        if attempt is None or not attempt.continues_with(uid, step):
+            self._drop(key)
+            attempt = self._attempts[key] = Attempt(uid)
+            self._charge(key, attempt, _ATTEMPT_BYTES)
+        attempt.uid = attempt.uid or uid
+        return attempt
+
+    def _append(self, key: _Key, attempt: Attempt, step: Step, record: Record | Cell, replace: bool) -> None:
+        with self._lock:
+            records, growth = attempt.steps.setdefault(step, []), size_of(record)
+            if replace:
+                growth -= sum(map(size_of, records))
+                records.clear()
+            records.append(record)
+            self._charge(key, attempt, growth)
+
+    def _charge(self, key: _Key, attempt: Attempt, growth: int) -> None:
+        if self._attempts.get(key) is attempt:
+            attempt.size += growth
+            self._bytes += growth
+            self._attempts.move_to_end(key)
+            while self._bytes > self._max_bytes and len(self._attempts) > 1:
+                self._drop(next(iter(self._attempts)))
+
+    def _drop(self, key: _Key) -> None:
+        if attempt := self._attempts.pop(key, None):
+            self._bytes -= attempt.size
+
+
+def _identity(pod: PodLike) -> tuple[_Key, str]:
+    if isinstance(pod, PodInfo):
+        return (pod.namespace, pod.name), pod.uid
+    metadata = pod["metadata"]
+    return (metadata.get("namespace") or "default", metadata["name"]), metadata.get("uid") or ""

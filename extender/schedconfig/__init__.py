@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration files. Nothing here loads a plugin or starts anything."""

@@ -1,0 +1,56 @@
+"""`serve --demo`: a small cluster, with its pending pods put through the verbs as kube-scheduler would."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from extender.model.pod import Pod
+from extender.server.service import Service
+from extender.server.settings import Settings
+
+CLUSTER = Path(__file__).with_name("demo.yaml")
+_SAMPLE = Path("config/samples/filter.json")
+
+
+def settings_for(settings: Settings) -> Settings:
+    return replace(settings, cluster=[CLUSTER])
+
+
+def play(service: Service, url: str) -> str:
+    """Schedule the pending pods; return what happened, and what to try next."""
+    cache = service.engine.cache
+    names = cache.view.nodes.names
+    outcomes = [f"  {pod}: {_schedule(service, pod, names)}" for pod in list(cache.pods.pending.values())]
+    inline = msgspec.json.encode({"Pod": {"metadata": {"name": "mine"}}, "NodeNames": names[:2]}).decode()
+    request = f"@{_SAMPLE}" if _SAMPLE.exists() else f"'{inline}'"
+    return "\n".join(
+        [
+            f"\nThe demo cluster has {len(names)} nodes. These pods went through filter, prioritize and bind:\n",
+            *outcomes,
+            "\nTry, in another terminal:\n",
+            f"  curl {url}/api/v1/results/default/web-1",
+            f"  curl {url}/api/v1/calls",
+            f"  curl {url}/filter -H 'Content-Type: application/json' -d {request}",
+            "\nTo see a rule of your own at work, add --plugin mine.py:Mine. Ctrl-C stops the service.\n",
+        ]
+    )
+
+
+def _schedule(service: Service, pod: Pod, names: list[str]) -> str:
+    def call(verb: str, **request: object) -> tuple[Any, str]:
+        answer = service.call(verb, msgspec.json.encode(request))
+        return msgspec.json.decode(answer.body), answer.error
+
+    filtered, error = call("filter", Pod=pod.raw, NodeNames=names)
+    if error:
+        return f"pending: {error}"
+    if not filtered["NodeNames"]:
+        reasons = Counter((filtered["FailedNodes"] | filtered["FailedAndUnresolvableNodes"]).values())
+        return "pending: " + ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+    scores, error = call("prioritize", Pod=pod.raw, NodeNames=filtered["NodeNames"])
+    best = filtered["NodeNames"][0] if error else max(scores, key=lambda entry: entry["Score"])["Host"]
+    _, error = call("bind", PodName=pod.name, PodNamespace=pod.namespace, PodUID=pod.uid, Node=best)
+    return f"pending: {error}" if error else f"bound to {best} ({len(filtered['NodeNames'])} of {len(names)} nodes fit)"

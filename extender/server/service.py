@@ -1,0 +1,63 @@
+"""Putting the parts together."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from extender import assembly
+from extender.calllog.call import Call, Payload
+from extender.calllog.reader import CallReader
+from extender.calllog.writer import CallLog, Retention
+from extender.cluster.manifests import read_manifests
+from extender.kube.client import ApiClient
+from extender.results import ResultStore
+from extender.schedconfig.profiles import ProfileConfig, read_profiles
+from extender.server.settings import Settings
+from extender.webhook.webhook import EXTENDER_NAME, Webhook
+from extender.wire.answer import Answer
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    """Creating it raises InputError for anything that is wrong with the settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        configs = read_profiles(settings.profile) if settings.profile else [ProfileConfig()]
+        plugins = settings.plugins or ([] if settings.profile else ["PodTopologySpread"])
+        profiles = assembly.build_profiles(configs, plugins, assembly.BEHIND_KUBE_SCHEDULER)
+        if settings.kubeconfig or settings.in_cluster:
+            client = ApiClient.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else ApiClient.in_cluster()
+            self.engine = assembly.live_engine(profiles, client)
+        else:
+            self.engine = assembly.memory_engine(profiles, read_manifests(settings.cluster))
+            if settings.cluster and not self.engine.backend.has_nodes:
+                log.warning("--cluster holds no Node, so nodes are known only from requests that send them whole")
+        self.results = ResultStore({name: weight for profile in profiles for name, weight in profile.weights.items()})
+        self.webhook = Webhook(self.engine, self.results, settings.max_score)
+        retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
+        self.log = CallLog(settings.store, retention, redacting=settings.redact)
+        self.calls = CallReader(settings.store)
+
+    def start(self) -> None:
+        self.engine.start()
+        self.log.start()
+
+    def stop(self) -> None:
+        self.engine.stop()
+        self.log.close()
+
+    def call(self, verb: str, body: bytes) -> Answer:
+        """Answer with the Python plugins."""
+        return self.recorded(EXTENDER_NAME, verb, body, lambda: self.webhook.answer(verb, body))
+
+    def recorded(self, extender: str, verb: str, body: bytes, produce: Callable[[], Answer]) -> Answer:
+        """The answer is in the log before anyone can act on it."""
+        began, timer = time.time(), time.perf_counter()
+        answer = produce()
+        milliseconds = round((time.perf_counter() - timer) * 1000, 3)
+        call = Call(
+            None, began, verb, extender, *answer.subject, answer.status, milliseconds, answer.error, answer.failure
+        )
+        self.log.append(call, Payload(body, answer.body, answer.records))
+        return answer

@@ -1,0 +1,35 @@
+"""The routes that kube-scheduler calls."""
+
+from flask import Flask, Response, request
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from extender.server.responses import JSON
+from extender.server.service import Service
+from extender.webhook.webhook import EXTENDER_NAME
+from extender.wire.answer import VERBS, Answer
+from extender.wire.limits import MAX_BODY_BYTES
+
+_TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+
+
+def add_routes(app: Flask, service: Service) -> None:
+    def answer(verb: str) -> Response:
+        body = read_body()
+        given = (
+            service.recorded(EXTENDER_NAME, verb, b"", lambda: _TOO_LARGE) if body is None else service.call(verb, body)
+        )
+        return Response(given.body, given.status, content_type=JSON)
+
+    for verb in VERBS:
+        app.add_url_rule(f"/{verb}", verb, answer, methods=["POST"], defaults={"verb": verb})
+
+
+def read_body() -> bytes | None:
+    """None if it is over the limit. When the length is declared, that is known without reading any of it."""
+    if (length := request.content_length) is not None:
+        return None if length > MAX_BODY_BYTES else request.input_stream.read(length)
+    try:
+        body = request.get_data(cache=False)
+    except RequestEntityTooLarge:
+        return None
+    return body if len(body) < MAX_BODY_BYTES else None

@@ -1,0 +1,7 @@
+"""Testing a plugin on the real engine, with no server and no cluster."""
+
+from extender.engine.failures import AttemptError
+from extender.testing.builders import node, pod
+from extender.testing.sandbox import Outcome, Sandbox, evaluate
+
+__all__ = ["AttemptError", "Outcome", "Sandbox", "evaluate", "node", "pod"]

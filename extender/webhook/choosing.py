@@ -1,0 +1,133 @@
+"""filter, prioritize and preempt."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from extender.engine.active import SUCCESS, ActiveCycle
+from extender.engine.dryrun import dry_run, review_victims
+from extender.engine.engine import Engine
+from extender.engine.filtering import UNKNOWN_NODE, run_filter, run_post_filter, run_pre_filter
+from extender.engine.scoring import MAX_NODE_SCORE, run_pre_score, run_score, totals
+from extender.framework.nodes import Mask, Nodes
+from extender.framework.records import FilterRecord, HookRecord, Recorder, Verdict
+from extender.framework.status import Code, Status
+from extender.model.node import Node
+from extender.webhook.memo import Memo
+from extender.webhook.settling import Settling
+from extender.wire import replies
+from extender.wire.requests import NodesArgs, PreemptArgs, Victims
+
+_NO_CLUSTER = Status.unresolvable(
+    "node(s) were unknown to the extender (it needs --kubeconfig or --cluster to look up names)"
+)
+_CACHE = "NodeCache"
+"""Stands for a plugin's name in the results of a node that no plugin saw."""
+
+
+class Chooser:
+    def __init__(self, engine: Engine, memo: Memo, settling: Settling | None, max_score: int) -> None:
+        self._engine = engine
+        self._memo = memo
+        self._settling = settling
+        self._max_score = max_score
+
+    def filter(self, args: NodesArgs, record: Recorder) -> bytes:
+        pod, sent = args.pod, [each.node for each in args.nodes or ()]
+        self._engine.cancel(pod.uid, "a later attempt to schedule the pod replaced this one")
+        self._memo.forget(pod.uid)
+        cycle = self._engine.new_cycle(pod, record)
+        self._engine.backend.meet(pod)
+        if self._settling:
+            self._settling.wait_for_others(pod, patiently=cycle.profile.reads_pods)
+        with self._engine.deciding(pod):
+            nodes, known = self._candidates(args.names, sent)
+            run_pre_filter(cycle)
+            filtered = run_filter(cycle, nodes)
+            passed = filtered.outcomes == 0
+            if not passed.any():
+                run_post_filter(cycle, filtered)
+            else:
+                self._memo.keep(cycle, sent)
+                if self._settling:
+                    self._settling.expect(pod)
+        failed, unresolvable = _reasons(filtered)
+        if len(nodes) < len(known):
+            unresolvable |= self._report_unknown(list(compress(args.names, ~known)), record)
+            known[known] = passed
+            passed = known
+        if args.nodes is None:
+            return replies.names_reply(list(compress(args.names, passed.tolist())), failed, unresolvable)
+        return replies.nodes_reply((each.json for each in compress(args.nodes, passed.tolist())), failed, unresolvable)
+
+    def prioritize(self, args: NodesArgs, record: Recorder) -> bytes:
+        pod, offer = args.pod, self._memo.offer(args.pod.uid)
+        cycle = self._memo.take_cycle(pod)
+        # The nodes that filter rejected are still part of the cluster.
+        sent = [*(offer.nodes if offer else ()), *(each.node for each in args.nodes or ())]
+        with self._engine.deciding(pod):
+            nodes, known = self._candidates(args.names, sent)
+            if cycle is None:
+                cycle = self._engine.new_cycle(pod, record)
+                run_pre_filter(cycle)
+            cycle.record = record
+            scores = np.zeros(len(known), np.int64)
+            if len(nodes) and cycle.profile.weights:
+                total = totals(run_score(cycle, nodes, run_pre_score(cycle, nodes)))
+                perfect = MAX_NODE_SCORE * sum(cycle.profile.weights.values())
+                scores[known] = (2 * self._max_score * total + perfect) // (2 * perfect)
+        if self._settling:
+            self._settling.expect(pod)
+        return replies.prioritize_reply(args.names, scores.tolist())
+
+    def preempt(self, args: PreemptArgs, record: Recorder) -> bytes:
+        cycle = self._engine.new_cycle(args.pod, record)
+        with self._engine.deciding(args.pod):
+            self._candidates([], [])
+            run_pre_filter(cycle)
+            kept = {name: victims for name, victims in args.victims.items() if self._would_help(cycle, name, victims)}
+        return replies.preempt_reply(kept)
+
+    def _would_help(self, cycle: ActiveCycle, node_name: str, victims: Victims) -> bool:
+        if (node := cycle.cluster.node(node_name)) is None:
+            verdict = Verdict(_CACHE, UNKNOWN_NODE)
+        else:
+            placed = self._engine.cache.pods.placed
+            pods = victims.pods if victims.pods is not None else [placed[uid] for uid in victims.uids if uid in placed]
+            verdict = dry_run(cycle, node, pods)
+            if verdict.status.is_success:
+                verdict = review_victims(cycle, node, pods) or verdict
+        cycle.record(HookRecord("preempt", verdict.plugin, verdict.status, [node_name]))
+        return verdict.status.is_success
+
+    def _candidates(self, names: list[str], sent: Sequence[Node]) -> tuple[Nodes, Mask]:
+        """The nodes that the cache knows, and which of the names they are."""
+        cache = self._engine.cache
+        if sent or self._engine.backend.has_nodes:
+            cache.borrow(sent)
+        rows = cache.table.find(names)
+        known = rows >= 0
+        return Nodes(cache.view, rows[known]), known
+
+    def _report_unknown(self, names: list[str], record: Recorder) -> dict[str, str]:
+        status = UNKNOWN_NODE if self._engine.backend.has_nodes else _NO_CLUSTER
+        record(FilterRecord(names, (), [Verdict("", SUCCESS), Verdict(_CACHE, status)], np.ones(len(names), np.int32)))
+        return dict.fromkeys(names, status.message)
+
+
+def _reasons(filtered: FilterRecord) -> tuple[dict[str, str], dict[str, str]]:
+    """The messages of the nodes that preemption could help, and of those that it could not."""
+    statuses = [verdict.status for verdict in filtered.verdicts]
+    messages = np.array([status.message for status in statuses], object)
+
+    def of(wanted: list[bool]) -> dict[str, str]:
+        if not any(wanted):
+            return {}
+        mask = np.array(wanted)[filtered.outcomes]
+        return dict(
+            zip(compress(filtered.node_names, mask.tolist()), messages[filtered.outcomes[mask]].tolist(), strict=True)
+        )
+
+    resolvable = [status.code == Code.UNSCHEDULABLE for status in statuses]
+    return of(resolvable), of([status.is_rejected and status.code != Code.UNSCHEDULABLE for status in statuses])

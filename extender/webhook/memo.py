@@ -1,0 +1,49 @@
+"""What a pod's filter call leaves for its later calls. Any of it may be missing: any call can be the first."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from extender.engine.active import ActiveCycle
+from extender.model.node import Node
+from extender.model.pod import Pod
+
+_MOST_PODS = 1024
+
+
+class Offer(NamedTuple):
+    pod: Pod
+    nodes: Sequence[Node]
+    """The whole nodes of the request, if it had any."""
+
+
+class Memo:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._offers: OrderedDict[str, Offer] = OrderedDict()
+        self._cycle: ActiveCycle | None = None
+
+    def keep(self, cycle: ActiveCycle, nodes: Sequence[Node]) -> None:
+        with self._lock:
+            # Only the last cycle is kept, since prioritize follows filter directly and a state can be large.
+            self._cycle = cycle
+            self._offers[cycle.pod.uid] = Offer(cycle.pod, nodes)
+            if len(self._offers) > _MOST_PODS:
+                self._offers.popitem(last=False)
+
+    def offer(self, uid: str) -> Offer | None:
+        return self._offers.get(uid)
+
+    def take_cycle(self, pod: Pod) -> ActiveCycle | None:
+        with self._lock:
+            if self._cycle is None or self._cycle.pod.json != pod.json:
+                return None
+            cycle, self._cycle = self._cycle, None
+            return cycle
+
+    def forget(self, uid: str) -> None:
+        with self._lock:
+            self._offers.pop(uid, None)
+            if self._cycle is not None and self._cycle.pod.uid == uid:
+                self._cycle = None

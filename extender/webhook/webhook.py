@@ -1,0 +1,69 @@
+"""One entry point for the four verbs, which always has an answer."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from extender.engine.engine import Engine
+from extender.engine.failures import AttemptError
+from extender.errors import ClusterError, InputError
+from extender.framework.records import Recorder
+from extender.results.store import ResultStore
+from extender.webhook.binder import Binder
+from extender.webhook.choosing import Chooser
+from extender.webhook.memo import Memo
+from extender.webhook.settling import Settling
+from extender.wire.answer import Answer, Subject
+from extender.wire.replies import error_reply
+from extender.wire.requests import BindArgs, RequestReader
+
+log = logging.getLogger(__name__)
+
+EXTENDER_NAME = "kube-extender"
+"""What the Python plugins' calls are recorded under."""
+
+
+class _Verb(NamedTuple):
+    read: Callable[[bytes], Any]
+    run: Callable[[Any, Recorder], bytes]
+    error_status: int
+    """kube-scheduler shows an `Error` on the pod only with status 200, and only two of the replies have that field."""
+
+
+class Webhook:
+    def __init__(self, engine: Engine, results: ResultStore, max_score: int = 10) -> None:
+        self._results = results
+        memo, settling, reader = Memo(), None, RequestReader()
+        if engine.backend.live and engine.cache.needs.reads_pods:
+            settling = Settling()
+            engine.cache.listeners.append(settling.on_change)
+        chooser = Chooser(engine, memo, settling, max_score)
+        self._binder = Binder(engine, memo, settling)
+        self._verbs = {
+            "filter": _Verb(reader.nodes_args, chooser.filter, 200),
+            "prioritize": _Verb(reader.nodes_args, chooser.prioritize, 500),
+            "preempt": _Verb(reader.preempt_args, chooser.preempt, 500),
+            "bind": _Verb(reader.bind_args, self._bind, 200),
+        }
+
+    def answer(self, verb: str, body: bytes) -> Answer:
+        read, run, error_status = self._verbs[verb]
+        try:
+            args = read(body)
+        except InputError as error:
+            return Answer.refusal(400, str(error))
+        pod = args if isinstance(args, BindArgs) else args.pod
+        trace = self._results.trace(pod.namespace, pod.name, pod.uid, EXTENDER_NAME, verb)
+        subject = Subject(pod.namespace, pod.name, pod.uid, trace.attempt.number)
+        try:
+            return Answer(200, run(args, trace), subject=subject, records=trace.records)
+        except (AttemptError, ClusterError) as error:
+            message = str(error)
+        except Exception as error:
+            log.exception("the %s call for %s/%s failed", verb, pod.namespace, pod.name)
+            message = f"kube-extender failed: {type(error).__name__}: {error}"
+        return Answer(error_status, error_reply(message), message, "error", subject, trace.records)
+
+    def _bind(self, args: BindArgs, record: Recorder) -> bytes:
+        self._binder.bind(args, record)
+        return error_reply("")

@@ -1,0 +1,47 @@
+"""What kube-scheduler expects back."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from extender.wire.requests import Victims
+
+
+class _FilterReply(msgspec.Struct, rename="pascal"):
+    nodes: Any
+    node_names: Sequence[str] | None
+    failed_nodes: Mapping[str, str]
+    failed_and_unresolvable_nodes: Mapping[str, str]
+    error: str = ""
+
+
+class _HostPriority(msgspec.Struct, rename="pascal", gc=False):
+    host: str
+    score: int
+
+
+def names_reply(names: Sequence[str], failed: Mapping[str, str], unresolvable: Mapping[str, str]) -> bytes:
+    return msgspec.json.encode(_FilterReply(None, names, failed, unresolvable))
+
+
+def nodes_reply(nodes: Iterable[bytes], failed: Mapping[str, str], unresolvable: Mapping[str, str]) -> bytes:
+    node_list = {"metadata": {}, "items": [msgspec.Raw(json) for json in nodes]}
+    return msgspec.json.encode(_FilterReply(node_list, None, failed, unresolvable))
+
+
+def prioritize_reply(names: Iterable[str], scores: Iterable[int]) -> bytes:
+    return msgspec.json.encode(list(map(_HostPriority, names, scores)))
+
+
+def preempt_reply(kept: Mapping[str, Victims]) -> bytes:
+    by_node = {
+        node: {"Pods": [{"UID": uid} for uid in victims.uids], "NumPDBViolations": victims.pdb_violations}
+        for node, victims in kept.items()
+    }
+    return msgspec.json.encode({"NodeNameToMetaVictims": by_node})
+
+
+def error_reply(message: str) -> bytes:
+    """With an empty message, this is also the reply to a bind that succeeded."""
+    return msgspec.json.encode({"Error": message.encode(errors="replace").decode()})

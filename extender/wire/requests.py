@@ -1,0 +1,161 @@
+"""What kube-scheduler sends."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from extender.errors import InputError
+from extender.model import schema
+from extender.model.node import Node, decode_node
+from extender.model.pod import Pod, decode_pod
+from extender.wire.casing import respelled
+from extender.wire.envelope import Envelope, Json, members, typed
+from extender.wire.limits import check_depth
+
+_REQUEST = "the request"
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class SentNode(NamedTuple):
+    node: Node
+    json: bytes
+    """Exactly as it was sent, for the reply."""
+
+
+class NodesArgs(NamedTuple):
+    """A filter or prioritize request."""
+
+    pod: Pod
+    names: list[str]
+    nodes: Sequence[SentNode] | None
+    """None when only names were sent."""
+
+
+class Victims(NamedTuple):
+    uids: list[str]
+    pods: list[Pod] | None
+    """None when only UIDs were sent."""
+    pdb_violations: int
+
+
+class PreemptArgs(NamedTuple):
+    pod: Pod
+    victims: dict[str, Victims]
+
+
+class BindArgs(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    node: str
+
+
+class RequestReader:
+    """Reads requests, or raises an InputError that names the field.
+
+    The same pod comes with filter and prioritize, and the same nodes with every pod, so both are remembered by content.
+    """
+
+    def __init__(self) -> None:
+        self._pod = lru_cache(maxsize=16)(_read_pod)
+        self._recent_nodes: dict[bytes, SentNode] = {}
+        self._older_nodes: dict[bytes, SentNode] = {}
+        pod = Json(lambda json, path: self._pod(bytes(json), path), "Pod", required=True)
+        self._nodes_args = _envelope(
+            pod=pod, names=Json(typed(list[str]), "NodeNames"), nodes=Json(self._nodes, "Nodes")
+        )
+        self._preempt_args = _envelope(
+            pod=pod, whole=Json(_whole_victims, "NodeNameToVictims"), meta=Json(_meta_victims, "NodeNameToMetaVictims")
+        )
+        self._bind_args = _envelope(
+            name=Json(typed(_Name), "PodName", required=True),
+            namespace=Json(typed(str), "PodNamespace"),
+            uid=Json(typed(str), "PodUID"),
+            node=Json(typed(_Name), "Node", required=True),
+        )
+
+    def nodes_args(self, body: bytes) -> NodesArgs:
+        args = self._nodes_args.read(body, _REQUEST)
+        if "names" not in args and "nodes" not in args:
+            raise InputError("NodeNames: the request needs either NodeNames or Nodes")
+        names, nodes = args.get("names"), args.get("nodes")
+        if nodes or (nodes is not None and not names):
+            return NodesArgs(args["pod"], [each.node.name for each in nodes], nodes)
+        return NodesArgs(args["pod"], names or [], None)
+
+    def preempt_args(self, body: bytes) -> PreemptArgs:
+        args = self._preempt_args.read(body, _REQUEST)
+        if "whole" not in args and "meta" not in args:
+            raise InputError(
+                "NodeNameToMetaVictims: the request needs either NodeNameToMetaVictims or NodeNameToVictims"
+            )
+        return PreemptArgs(args["pod"], args.get("whole") or args.get("meta") or {})
+
+    def bind_args(self, body: bytes) -> BindArgs:
+        args = self._bind_args.read(body, _REQUEST)
+        return BindArgs(args.get("namespace") or "default", args["name"], args.get("uid") or "", args["node"])
+
+    def _nodes(self, json: msgspec.Raw, path: str) -> list[SentNode]:
+        items = _list(members(json, path).get("items"), f"{path}.items")
+        # Two generations keep the nodes in use and forget old versions of them.
+        if len(self._recent_nodes) > max(2 * len(items), 1000):
+            self._older_nodes, self._recent_nodes = self._recent_nodes, {}
+        recent, older, nodes = self._recent_nodes, self._older_nodes, []
+        for index, item in enumerate(map(bytes, items)):
+            if (sent := recent.get(item)) is None:
+                sent = older.pop(item, None) or _read_node(item, f"{path}.items[{index}]")
+                recent[sent.json] = sent
+            nodes.append(sent)
+        return nodes
+
+
+def _envelope(**declared: Json) -> Envelope:
+    envelope = Envelope.from_dict(dict(declared))()
+    assert isinstance(envelope, Envelope)
+    return envelope
+
+
+def _read_pod(json: bytes, path: str) -> Pod:
+    check_depth(json, path)
+    return decode_pod(respelled(json, schema.Pod, path), path)
+
+
+def _read_node(json: bytes, path: str) -> SentNode:
+    check_depth(json, path)
+    return SentNode(decode_node(respelled(json, schema.Node, path), path), json)
+
+
+def _list(json: msgspec.Raw | None, path: str) -> list[msgspec.Raw]:
+    return [] if json is None else schema.decode(json, list[msgspec.Raw], path)
+
+
+def _whole_victims(json: msgspec.Raw, path: str) -> dict[str, Victims]:
+    found = {}
+    for node, (items, violations) in _victim_lists(json, path).items():
+        pods = [_read_pod(bytes(item), f"{path}.{node}.Pods[{index}]") for index, item in enumerate(items)]
+        found[node] = Victims([pod.uid for pod in pods], pods, violations)
+    return found
+
+
+def _meta_victims(json: msgspec.Raw, path: str) -> dict[str, Victims]:
+    return {
+        node: Victims(
+            [_uid(item, f"{path}.{node}.Pods[{index}]") for index, item in enumerate(items)], None, violations
+        )
+        for node, (items, violations) in _victim_lists(json, path).items()
+    }
+
+
+def _uid(json: msgspec.Raw, path: str) -> str:
+    return schema.decode(members(json, path).get("uid") or b"null", str, f"{path}.UID")
+
+
+def _victim_lists(json: msgspec.Raw, path: str) -> dict[str, tuple[list[msgspec.Raw], int]]:
+    found = {}
+    for node, entry in schema.decode(json, dict[str, msgspec.Raw], path).items():
+        given = {} if bytes(entry) == b"null" else members(entry, f"{path}.{node}")
+        violations = schema.decode(given.get("numpdbviolations") or b"0", int, f"{path}.{node}.NumPDBViolations")
+        found[node] = _list(given.get("pods"), f"{path}.{node}.Pods"), violations
+    return found

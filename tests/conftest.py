@@ -1,0 +1,39 @@
+import itertools
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.support.controlplane import ControlPlane
+from tests.support.programs import Unavailable, control_plane_programs
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def programs():
+    try:
+        return control_plane_programs()
+    except Unavailable as error:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"no Kubernetes control plane: {error}")
+
+
+@pytest.fixture
+def plane(programs, tmp_path):
+    """A new control plane, with no scheduler yet."""
+    with ControlPlane(tmp_path / "plane") as running:
+        yield running
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `kube-extender serve` with the given flags."""
+    numbers = itertools.count()
+    with ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(
+            Server(tmp_path / f"server-{next(numbers)}", *flags, **options)
+        )
