@@ -8,6 +8,7 @@ from hypothesis import settings
 from tests.support.controlplane import ControlPlane
 from tests.support.programs import Unavailable, control_plane_programs
 from tests.support.server import Server
+from tests.support.service import LocalService
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -36,4 +37,14 @@ def serve(tmp_path):
     with ExitStack() as stack:
         yield lambda *flags, **options: stack.enter_context(
             Server(tmp_path / f"server-{next(numbers)}", *flags, **options)
+        )
+
+
+@pytest.fixture
+def local(tmp_path):
+    """Starts the service in this process, with the given manifests and settings."""
+    numbers = itertools.count()
+    with ExitStack() as stack:
+        yield lambda *manifests, **settings: stack.enter_context(
+            LocalService(tmp_path / f"local-{next(numbers)}", *manifests, **settings)
         )
