@@ -37,6 +37,7 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_SIGNS_OF_USE = "SELECT (SELECT count(*) FROM sqlite_schema), * FROM pragma_application_id, pragma_user_version"
 
 
 def prepare_file(path: Path) -> None:
@@ -57,7 +58,7 @@ def prepare_file(path: Path) -> None:
 def open_for_writing(path: Path, busy_seconds: float) -> sqlite3.Connection:
     connection = sqlite3.connect(path, busy_seconds, isolation_level=None, check_same_thread=False)
     try:
-        if connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+        if any(connection.execute(_SIGNS_OF_USE).fetchone()):
             _check_format(connection, path)
         else:
             connection.executescript(_SCHEMA)

@@ -10,7 +10,7 @@ MARK = b'"[redacted]"'
 # A string may be cut off by the end of the body.
 _STRING = rb'"(?:[^"\\]++|\\.?)*+(?:"|\Z)'
 _ENV_LIST = re.compile(rb'"env"\s*+:\s*+\[(?:[^\]"]++|%s)*+' % _STRING, re.I | re.S)
-_VALUE_OR_OTHER_STRING = re.compile(rb'("value"\s*+:\s*+)%s|%s' % (_STRING, _STRING), re.I | re.S)
+_VALUE_OR_OTHER_STRING = re.compile(rb'("value"\s*+:\s*+)(?:%s|[-\d][-+.\w]*+)|%s' % (_STRING, _STRING), re.I | re.S)
 _LAST_APPLIED = re.compile(rb'(last-applied-configuration"\s*+:\s*+)%s' % _STRING, re.S)
 
 

@@ -46,6 +46,7 @@ class CallLog:
         self._closed = threading.Event()
         self._upkeep = threading.Thread(target=self._keep_up, name="call-log", daemon=True)
         prepare_file(path)
+        self._inode = path.stat().st_ino
         try:
             self._connection = open_for_writing(path, 5 * _BUSY_SECONDS)
             self._tune(self._connection)
@@ -134,9 +135,25 @@ class CallLog:
                 connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _connected(self) -> sqlite3.Connection:
+        if self._was_removed():
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+            prepare_file(self.path)
+            self._inode = self.path.stat().st_ino
+            log.warning("%s: the call log was removed, so a new one begins", self.path)
         if self._connection is None:
             self._connection = open_for_writing(self.path, 0)
+            if not self.error:
+                self._tune(self._connection)
         return self._connection
+
+    def _was_removed(self) -> bool:
+        """SQLite would go on writing, without complaint, to a file that nobody can open."""
+        try:
+            return self.path.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
 
     @staticmethod
     def _tune(connection: sqlite3.Connection) -> None:

@@ -73,8 +73,11 @@ class LiveCluster:
         try:
             self.client.call("POST", _path(pod.namespace, pod.name) + "/eviction", eviction)
         except ClusterError as error:
-            if error.status != 404:
+            if error.status != 404 and not (error.status == 409 and self._was_replaced(pod)):
                 raise
+
+    def _was_replaced(self, pod: PodInfo) -> bool:
+        return self.fetch_pod(pod.namespace, pod.name).uid != pod.uid
 
     def _is_bound(self, pod: Pod, node_name: str) -> bool:
         try:

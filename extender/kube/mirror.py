@@ -76,7 +76,7 @@ class Mirror:
                     self.list()
                 self._follow()
             except Exception as error:
-                if isinstance(error, ClusterError) and error.status == _GONE:
+                if self._version and _cannot_resume(error):
                     self._version = ""
                 elif not self._stopped.is_set():
                     self.error = str(error)
@@ -146,3 +146,10 @@ class Mirror:
         except InputError as error:
             log.warning("skipped a %s that cannot be read: %s", self.kind, error)
             return None
+
+
+def _cannot_resume(error: Exception) -> bool:
+    """Our version is too old, or from before etcd was restored, or is followed by an event that cannot be read."""
+    if isinstance(error, ClusterError):
+        return error.status == _GONE or "Too large resource version" in str(error)
+    return isinstance(error, InputError)

@@ -10,8 +10,9 @@ from extender.framework.records import Note, PostFilterRecord, Record, Selection
 from extender.framework.status import PreFilterResult
 from extender.model.duration import format_duration
 from extender.model.pod import PodInfo
+from extender.results import annotations
 from extender.results.annotations import Cell, render
-from extender.results.attempts import Attempt, Step, size_of
+from extender.results.attempts import Attempt, Step, size_of, slot_of
 
 PodLike: TypeAlias = PodInfo | Mapping[str, Any]
 _Key: TypeAlias = tuple[str, str]
@@ -38,6 +39,11 @@ class ResultStore:
 
     The engine writes whole arrays through `trace`. The `add_*` methods write single values to the same attempts.
     """
+
+    PASSED_FILTER_MESSAGE = annotations.PASSED_FILTER_MESSAGE
+    SUCCESS_MESSAGE = annotations.SUCCESS_MESSAGE
+    WAIT_MESSAGE = annotations.WAIT_MESSAGE
+    POST_FILTER_NOMINATED_MESSAGE = annotations.POST_FILTER_NOMINATED_MESSAGE
 
     def __init__(self, score_plugin_weight: Mapping[str, int] | None = None, *, max_bytes: int = 16 << 20) -> None:
         self._weights = dict(score_plugin_weight or {})
@@ -135,7 +141,9 @@ class ResultStore:
     def _add(self, namespace: str, pod_name: str, record: Record | Cell) -> None:
         key = namespace, pod_name
         with self._lock:
-            self._append(key, self._attempt(key, "", _BY_HAND), _BY_HAND, record, replace=False)
+            attempt, slot = self._attempt(key, "", _BY_HAND), slot_of(record)
+            old, attempt.given[slot] = attempt.given.get(slot), record
+            self._charge(key, attempt, size_of(record) - (0 if old is None else size_of(old)))
 
     def _attempt(self, key: _Key, uid: str, step: Step) -> Attempt:
         attempt = self._attempts.get(key)

@@ -91,7 +91,9 @@ class Chooser:
 
     def _would_help(self, cycle: ActiveCycle, node_name: str, victims: Victims) -> bool:
         if (node := cycle.cluster.node(node_name)) is None:
-            verdict = Verdict(_CACHE, UNKNOWN_NODE)
+            # With no cluster, the full nodes are never sent to us. That alone must not switch preemption off.
+            indifferent = not self._engine.backend.has_nodes and not _has_a_say(cycle)
+            verdict = Verdict("", SUCCESS) if indifferent else Verdict(_CACHE, UNKNOWN_NODE)
         else:
             placed = self._engine.cache.pods.placed
             pods = victims.pods if victims.pods is not None else [placed[uid] for uid in victims.uids if uid in placed]
@@ -114,6 +116,13 @@ class Chooser:
         status = UNKNOWN_NODE if self._engine.backend.has_nodes else _NO_CLUSTER
         record(FilterRecord(names, (), [Verdict("", SUCCESS), Verdict(_CACHE, status)], np.ones(len(names), np.int32)))
         return dict.fromkeys(names, status.message)
+
+
+def _has_a_say(cycle: ActiveCycle) -> bool:
+    """Whether any plugin could keep this pod off a node, now that pre_filter has run."""
+    at = cycle.profile.at
+    judges = (cycle.pre_filtered.get(plugin) for plugin in (*at["pre_filter"], *at["filter"]))
+    return bool(at["review_victims"]) or any(result != Status.skip() for result in judges)
 
 
 def _reasons(filtered: FilterRecord) -> tuple[dict[str, str], dict[str, str]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extender.engine.active import ActiveCycle
 from extender.model.node import Node
-from extender.model.pod import Pod
+from extender.model.pod import Pod, PodInfo
 
 _MOST_PODS = 1024
 
@@ -47,3 +47,8 @@ class Memo:
             self._offers.pop(uid, None)
             if self._cycle is not None and self._cycle.pod.uid == uid:
                 self._cycle = None
+
+    def on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        """A bind call can come after its pod's deletion, and must not then hold a node for it."""
+        if kind == "Pod" and old is not None and new is None:
+            self.forget(old.uid)

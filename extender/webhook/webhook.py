@@ -34,6 +34,7 @@ class Webhook:
     def __init__(self, engine: Engine, results: ResultStore, max_score: int = 10) -> None:
         self._results = results
         memo, settling, reader = Memo(), None, RequestReader()
+        engine.cache.listeners.append(memo.on_change)
         if engine.backend.live and engine.cache.needs.reads_pods:
             settling = Settling()
             engine.cache.listeners.append(settling.on_change)

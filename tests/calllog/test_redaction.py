@@ -1,0 +1,34 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from extender.calllog.redaction import redact
+
+APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@given(st.text('"\\[]{}:, é\nvalue'), st.sampled_from([None, 2]))
+def test_only_literal_env_values_and_the_applied_manifest_are_replaced(text, indent):
+    def manifest(secret):
+        env = [{"name": text, "value": secret}, {"name": "value", "valueFrom": {"secretKeyRef": {"key": text}}}]
+        spec = {"initContainers": [{"env": env}], "containers": [{"env": env}], "tolerations": [{"value": text}]}
+        metadata = {"labels": {"env": text}, "annotations": {APPLIED: secret, "value": text}}
+        return json.dumps({"metadata": metadata, "spec": spec}, indent=indent).encode()
+
+    assert redact(manifest(text)) == manifest("[redacted]")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"ENV": [{"Name": "A", "VALUE": "4711"}]}',
+        b'{"env": [{"name": "A", "value": 4711}]}',
+        b'{"env": [{"name": "A", "value": "4711',
+        b'\xff junk "env":[{"value":"4711"},,',
+        b'{"%s": "{\\"4711' % APPLIED.encode(),
+    ],
+)
+def test_a_secret_in_an_odd_or_broken_body_is_hidden_too(body):
+    assert b"4711" not in redact(body)
