@@ -7,7 +7,7 @@ from pathlib import Path
 from extender import testing
 from extender.cluster.manifests import read_manifests
 from extender.server.demo import CLUSTER
-from tests.support.controlplane import ControlPlane, extender_entry
+from tests.support.controlplane import ControlPlane, extender_entry, without_plugins
 from tests.support.server import Server
 
 SAMPLES = Path(__file__).parents[2] / "config" / "samples"
@@ -23,19 +23,19 @@ URGENT = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metada
 def capture(folder, names_only):
     """The first request of each verb."""
     nodes = [json.loads(bytes(each.json)) for each in read_manifests([CLUSTER]) if each.kind == "Node"]
-    with ControlPlane(folder) as plane, Server(folder, "--kubeconfig", plane.kubeconfig, ready=False) as server:
+    with ControlPlane(folder) as plane, Server(folder, "--kubeconfig", plane.kubeconfig) as server:
         fillers = [testing.pod(f"batch-{n}", node=each["metadata"]["name"], cpu=6) for n, each in enumerate(nodes)]
         plane.create(URGENT, *nodes, *fillers)
-        plane.start_scheduler(extenders=[extender_entry(server.url, nodeCacheCapable=names_only)])
-        for pod in (
-            testing.pod("shop-1", {"app": "shop"}, cpu="500m", image="nginx", topology_spread_constraints=[SPREAD]),
-            testing.pod("report", cpu=4, priority_class_name="urgent", node_selector={SPREAD["topologyKey"]: "zone-b"}),
-        ):
-            plane.create(pod)
-            if pod["metadata"]["name"] == "report":
-                plane.failure_of("report")
-            else:
-                plane.node_of("shop-1")
+        entry = extender_entry(server.url, nodeCacheCapable=names_only)
+        plane.start_scheduler(profiles=without_plugins("PodTopologySpread"), extenders=[entry])
+        plane.create(
+            testing.pod("shop-1", {"app": "shop"}, cpu="500m", image="nginx", topology_spread_constraints=[SPREAD])
+        )
+        plane.node_of("shop-1")
+        plane.create(
+            testing.pod("report", cpu=4, priority_class_name="urgent", node_selector={SPREAD["topologyKey"]: "zone-b"})
+        )
+        plane.failure_of("report")
         return {
             call["verb"]: server.get(f"/api/v1/calls/{call['id']}").json()["request"] for call in server.calls()[::-1]
         }
