@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,15 @@ class _Loader(_Base):  # type: ignore[misc]
         None: [(_TAG + kind, re.compile(f"(?:{pattern})$")) for kind, pattern in _SCALARS.items()]
     }
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self._flattened: set[yaml.MappingNode] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Make keys strings and refuse repeated ones. Only once, since merging `<<` repeats keys on purpose."""
+        if node in self._flattened:
+            return
+        self._flattened.add(node)
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
@@ -48,8 +55,11 @@ class _Loader(_Base):  # type: ignore[misc]
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
                 key.tag = _TAG + "str"
-        mapping: dict[Hashable, Any] = super().construct_mapping(node, deep)
-        return mapping
+        super().flatten_mapping(node)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        self._flattened.clear()
+        return super().construct_document(node)
 
 
 def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
@@ -131,6 +141,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputE
     hint = ""
     if re.match(r" *\t", content):
         hint = "; indent with spaces, not tabs"
+    elif content.startswith("```"):
+        hint = "; remove the Markdown fence around the text"
     elif "\N{NO-BREAK SPACE}" in text:
         hint = "; the file has no-break spaces, which YAML does not take for spaces"
     return InputError(f"{source}, line {line}: not valid YAML or JSON: {error.problem}{hint}")

@@ -1,5 +1,6 @@
 """Finding the objects in manifest files."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import msgspec
 from extender.documents import json_documents, read_file
 from extender.errors import InputError
 from extender.model import schema
+
+log = logging.getLogger(__name__)
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 _NULL = msgspec.Raw(b"null")
@@ -37,8 +40,15 @@ def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
     """Every object in these files and folders, with lists opened."""
     for file in (file for path in paths for file in _files(path)):
         documents = json_documents(read_file(file), str(file))
+        if not documents:
+            log.warning("%s holds no objects", file)
         for number, document in enumerate(documents, start=1):
             yield from _objects(document, f"{file}, document {number}" if len(documents) > 1 else str(file), _Header())
+
+
+def manifests_in(value: object, origin: str) -> Iterator[Manifest]:
+    """The same for an object or a list that is Python values already."""
+    return _objects(msgspec.Raw(msgspec.json.encode(value)), origin, _Header())
 
 
 def _files(path: Path) -> list[Path]:
@@ -66,14 +76,16 @@ def _objects(json: msgspec.Raw, origin: str, implied: _Header) -> Iterator[Manif
     else:
         raise InputError(f"{origin}: expected a Kubernetes object, not {bytes(json)[:40].decode(errors='replace')}")
     kind = header.kind or implied.kind
-    if kind.endswith("List") and not (header.metadata and header.metadata.name):
+    name = f" {header.metadata.name}" if header.metadata and header.metadata.name else ""
+    if kind.endswith("List") and not name:
         # The API server leaves the kind out of a typed list's items.
         within = _Header(header.api_version, kind.removesuffix("List"))
         items = [] if header.items == _NULL else schema.decode(header.items, list[msgspec.Raw], f"{origin}: items")
         for number, item in enumerate(items, start=1):
             yield from _objects(item, f"{origin}, item {number}", within)
+    elif header.items != _NULL and not name:
+        raise InputError(f"{origin}: an object with items needs the kind List, not {kind!r}")
     elif kind:
-        name = f" {header.metadata.name}" if header.metadata and header.metadata.name else ""
         yield Manifest(header.api_version or implied.api_version, kind, json, f"{origin}: {kind}{name}")
     else:
         raise InputError(f"{origin}: the object has no kind")

@@ -108,6 +108,9 @@ class MemoryCluster:
     def _reads(self, manifest: Manifest) -> bool:
         watch = self.cache.needs.watches.get(manifest.kind)
         if watch is None:
+            for kind in ("Pod", *self.cache.needs.watches):
+                if kind != manifest.kind and kind.lower() == manifest.kind.lower():
+                    raise InputError(f"{manifest.origin}: the kind is spelt {kind}")
             return manifest.kind == "Pod"
         # Another API group may use the same kind, as Knative does with Service.
         return not manifest.api_version or _group(manifest.api_version) == _group(watch.group_version)

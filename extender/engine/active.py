@@ -40,6 +40,7 @@ class ActiveCycle(Cycle):
         except Exception as error:
             raise AttemptError(f"the cycle state cannot be copied; give the value a clone() method: {error}") from None
         other.pre_filtered = dict(self.pre_filtered)
+        other.unreadable = {plugin: dict(causes) for plugin, causes in self.unreadable.items()}
         return other
 
     def running(self, plugin: Plugin, hook: str, *, locked: bool = True) -> "_HookRun":
@@ -70,7 +71,7 @@ def checked(result: object, also: Container[Code] = ()) -> Status:
 
 
 class _HookRun:
-    __slots__ = ("_cycle", "_failures", "_hook", "_plugin")
+    __slots__ = ("_cycle", "_failures", "_hook", "_outer", "_plugin")
 
     def __init__(self, cycle: ActiveCycle, plugin: Plugin, hook: str, locked: bool) -> None:
         self._cycle, self._plugin, self._hook = cycle, plugin, hook
@@ -78,12 +79,16 @@ class _HookRun:
         self._failures = cycle.cache.view.columns.failures if locked else {}
 
     def __enter__(self) -> None:
+        # A dry run starts hooks inside a hook, and each must answer only for the columns that it read itself.
+        self._outer = dict(self._failures)
         self._failures.clear()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._failures:
+            self._cycle.unreadable.setdefault(self._plugin, {}).update(self._failures)
+            self._failures.clear()
+        self._failures.update(self._outer)
         if isinstance(error, Exception | SystemExit):
             failure = plugin_failure(self._plugin.name, self._hook, error)
             self._cycle.record(HookRecord(self._hook, self._plugin.name, Status.error(str(failure))))
             raise failure from None
-        if self._failures:
-            self._cycle.unreadable.setdefault(self._plugin, {}).update(self._failures)

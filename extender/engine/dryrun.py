@@ -38,7 +38,8 @@ def review_victims(cycle: ActiveCycle, node: Node, victims: Sequence[PodInfo]) -
 def _catch_up(trial: ActiveCycle, plugin: Plugin, changes: Sequence[tuple[str, PodInfo]]) -> None:
     """Bring what the plugin's pre_filter wrote into line with the changed pods."""
     result = trial.pre_filtered.get(plugin)
-    if result is None:
+    # An unresolvable verdict stands whatever the pods are, and the plugins after it have prepared nothing.
+    if result is None or (isinstance(result, Status) and result.is_rejected and result.code != Code.UNSCHEDULABLE):
         return
     incremental = all(plugin.implements(hook) for hook, _ in changes)
     prepared = not isinstance(result, Status) or result.code == Code.SUCCESS

@@ -95,7 +95,7 @@ class Engine:
     def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
         if kind != "Pod" or not self.bindings:
             return
-        if old is not None and (new is None or new.terminating):
-            self.cancel(old.uid, "the pod was deleted")
+        if (pod := new or old) is not None and (new is None or new.terminating):
+            self.cancel(pod.uid, "the pod was deleted")
         elif new is not None and new.node_name:
             self.cancel(new.uid, f"the pod was bound to node {new.node_name} meanwhile")

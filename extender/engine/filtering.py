@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from extender.engine.active import SUCCESS, ActiveCycle, checked
+from extender.framework.forms import checked_rejections
 from extender.framework.nodes import Mask, Nodes, Rows
 from extender.framework.plugin import Plugin
 from extender.framework.records import FilterRecord, HookRecord, PostFilterRecord, Verdict
@@ -120,14 +121,8 @@ def _pre_filter_verdict(cycle: ActiveCycle, nodes: Nodes) -> tuple[Verdict, Mask
 def _rejections(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> Iterator[Rejection]:
     found = []
     with cycle.running(plugin, "filter"):
-        result = plugin.filter_nodes(cycle, nodes)
-        for rejection in [result] if isinstance(result, Rejection | Status) else () if result is None else result:
-            if not isinstance(rejection, Rejection):
-                raise TypeError(f"filter_nodes gave {rejection!r:.60}; yield Status.unschedulable('why').where(mask)")
-            if rejection.batch_size != len(nodes):
-                raise ValueError(f"where() was given {rejection.batch_size} values for {len(nodes)} nodes")
-            if len(rejection.positions) and checked(rejection.status).is_rejected:
-                found.append(Rejection(_with_reason(rejection.status, plugin), rejection.positions, len(nodes)))
+        for rejection in checked_rejections(plugin.filter_nodes(cycle, nodes), len(nodes)):
+            found.append(Rejection(_with_reason(checked(rejection.status), plugin), rejection.positions, len(nodes)))
     if plugin in cycle.unreadable:
         by_cause = defaultdict(list)
         for name, cause in cycle.unreadable[plugin].items():

@@ -1,5 +1,6 @@
 """Finding a plugin class by built-in name, entry point, `module:Class` or `file.py:Class`."""
 
+import dataclasses
 import importlib
 import importlib.util
 import inspect
@@ -33,6 +34,8 @@ class Catalog:
         """Make the class known by its name, so that a profile can refer to it."""
         if not any(map(cls.implements, HOOKS)):
             raise InputError(f"{cls.name} defines no hook, such as filter or score")
+        if dataclasses.is_dataclass(cls):
+            raise InputError(f"{cls.name} cannot be a @dataclass; its annotated attributes are arguments without that")
         self._known[cls.name] = cls
         return cls
 

@@ -119,14 +119,19 @@ class _Builder:
             cls = self._find(entry)
             if configs.setdefault(cls.name, entry) is not entry:
                 raise InputError(f"{entry.origin}: {cls.name} is configured twice")
-        return {name: self._ready.get(name) or _create(self._classes[name], configs.get(name)) for name in names}
+        return {name: _create(self._classes[name], configs.get(name), self._ready.get(name)) for name in names}
 
 
-def _create(cls: type[Plugin], config: Entry | None) -> Plugin:
+def _create(cls: type[Plugin], config: Entry | None, ready: Plugin | None) -> Plugin:
+    if ready and config:
+        raise InputError(f"{config.origin}: {cls.name} was given as an instance, which has its arguments already")
     origin = f"{config.origin}.args" if config else f"{cls.name}: pluginConfig args"
     args = {key: value for key, value in (config.args if config else {}).items() if key not in ("apiVersion", "kind")}
     try:
-        return cls.from_args(args)
+        if ready is None:
+            return cls.from_args(args)
+        ready.validate()
+        return ready
     except ValidationError as error:
         raise InputError(field_errors({error.field_name: error.messages}, origin)) from None
     except ValueError as error:

@@ -51,7 +51,7 @@ def schema_of(cls: type) -> Schema:
         declared[each.name].required = each.default is REQUIRED
     schema = _Arguments.from_dict(dict(declared))()
     assert isinstance(schema, _Arguments)
-    schema.record = cls if dataclasses.is_dataclass(cls) and not hasattr(cls, "validate") else None
+    schema.record = cls if dataclasses.is_dataclass(cls) else None
     return schema
 
 

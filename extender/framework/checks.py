@@ -8,10 +8,11 @@ from extender.errors import InputError
 
 
 def check_class(cls: type, base: type, hooks: Collection[str]) -> None:
+    for name in (*hooks, "validate"):
+        # A hook may come from a mixin that is not a plugin, and so has not been checked.
+        _check_hook(f"{cls.__name__}.{name}", inspect.getattr_static(cls, name), getattr(base, name))
     for name, member in vars(cls).items():
-        if name in hooks or name == "validate":
-            _check_hook(f"{cls.__name__}.{name}", member, getattr(base, name))
-        elif inspect.isfunction(member) and not name.startswith("_"):
+        if name not in (*hooks, "validate") and inspect.isfunction(member) and not name.startswith("_"):
             _check_spelling(cls, base, name, hooks)
     for declaration in ("watches", "pod_annotations"):
         if not isinstance(getattr(cls, declaration), list | tuple | set | frozenset):
@@ -19,6 +20,8 @@ def check_class(cls: type, base: type, hooks: Collection[str]) -> None:
 
 
 def _check_hook(title: str, hook: object, original: Callable[..., object]) -> None:
+    if hook is original:
+        return
     expected = list(inspect.signature(original).parameters)
     signature = f"def {title.partition('.')[2]}({', '.join(expected)})"
     if not callable(hook) or isinstance(hook, staticmethod):

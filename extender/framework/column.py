@@ -14,6 +14,7 @@ from extender.model.node import Node
 
 T = TypeVar("T")
 
+_FAILED_READ = "_failed_column_read"
 _NUMBERS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "bool": (np.bool_, bool),
     "int": (np.int64, operator.index),
@@ -46,7 +47,23 @@ class Column(Generic[T]):
     def __call__(self, subject: Node | Nodes, /, *arguments: Hashable) -> T | NDArray[Any]:
         if isinstance(subject, Nodes):
             return subject._table.column_at(subject._rows, self, arguments)
-        return self.function(subject, *arguments)
+        try:
+            return self.function(subject, *arguments)
+        except Exception as error:
+            vars(error)[_FAILED_READ] = self, subject, arguments
+            raise
+
+
+def excuse_column_failure(error: Exception, nodes: Nodes, position: int) -> bool:
+    """If a per-node hook failed in a column of its own node, make that count against the node alone.
+
+    Reading the column as a batch is what tells the engine, so both forms of a hook get the same treatment.
+    """
+    failed, subject, arguments = vars(error).get(_FAILED_READ, (None, None, ()))
+    if failed is None or subject is not nodes[position]:
+        return False
+    failed(nodes.where(np.array([position])), *arguments)
+    return True
 
 
 @overload

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from extender.framework.column import excuse_column_failure
 from extender.framework.cycle import Cycle
 from extender.framework.nodes import Nodes
 from extender.framework.status import Rejection, Status, not_a_status
@@ -33,6 +34,17 @@ def complete_forms(cls: type, base: type) -> None:
             setattr(cls, single, to_single(vars(owner)[batch]))
 
 
+def checked_rejections(result: Any, batch_size: int) -> Iterator[Rejection]:
+    """What `filter_nodes` yielded or returned, without the parts that hold no node back."""
+    for rejection in [result] if isinstance(result, Rejection | Status | bool) else () if result is None else result:
+        if not isinstance(rejection, Rejection):
+            raise TypeError(f"filter_nodes gave {rejection!r:.60}; yield Status.unschedulable('why').where(mask)")
+        if rejection.batch_size != batch_size:
+            raise ValueError(f"where() was given {rejection.batch_size} values for {batch_size} nodes")
+        if len(rejection.positions) and not rejection.status.is_success:
+            yield rejection
+
+
 def _filter_each(filter_node: Hook) -> Hook:
     def filter_nodes(self: object, cycle: Cycle, nodes: Nodes) -> Iterator[Rejection]:
         positions = defaultdict(list)
@@ -40,6 +52,8 @@ def _filter_each(filter_node: Hook) -> Hook:
             try:
                 status = filter_node(self, cycle, node)
             except Exception as error:
+                if excuse_column_failure(error, nodes, position):
+                    continue
                 error.add_note(f"on node {node.name}")
                 raise
             if status is None:
@@ -55,8 +69,8 @@ def _filter_each(filter_node: Hook) -> Hook:
 
 def _filter_one(filter_nodes: Hook) -> Hook:
     def filter(self: object, cycle: Cycle, node: Node) -> Status | None:
-        rejections = filter_nodes(self, cycle, cycle.cluster.select([node.name])) or ()
-        return next((each.status for each in rejections if len(each.positions)), None)
+        rejections = checked_rejections(filter_nodes(self, cycle, cycle.cluster.select([node.name])), 1)
+        return next((each.status for each in rejections), None)
 
     return filter
 
@@ -64,7 +78,7 @@ def _filter_one(filter_nodes: Hook) -> Hook:
 def _score_each(score_node: Hook) -> Hook:
     def score_nodes(self: object, cycle: Cycle, nodes: Nodes) -> Any:
         scores = []
-        for node in nodes:
+        for position, node in enumerate(nodes):
             try:
                 score = score_node(self, cycle, node)
                 if type(score) not in (int, float) and (isinstance(score, bool) or not isinstance(score, Real)):
@@ -72,8 +86,10 @@ def _score_each(score_node: Hook) -> Hook:
                         return score
                     raise TypeError(f"it returned {score!r:.60}; return a number")
             except Exception as error:
-                error.add_note(f"on node {node.name}")
-                raise
+                if not excuse_column_failure(error, nodes, position):
+                    error.add_note(f"on node {node.name}")
+                    raise
+                score = 0
             scores.append(score)
         return scores
 
@@ -82,6 +98,7 @@ def _score_each(score_node: Hook) -> Hook:
 
 def _score_one(score_nodes: Hook) -> Hook:
     def score(self: object, cycle: Cycle, node: Node) -> Any:
-        return score_nodes(self, cycle, cycle.cluster.select([node.name]))[0]
+        scores = score_nodes(self, cycle, cycle.cluster.select([node.name]))
+        return scores if isinstance(scores, Status) else scores[0]
 
     return score

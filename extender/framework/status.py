@@ -1,6 +1,7 @@
 """What hooks return."""
 
 import enum
+import math
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
@@ -68,8 +69,8 @@ class Status(Value, frozen=True):
     @staticmethod
     def wait(timeout: float | timedelta) -> "Status":
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else float(timeout)
-        if not seconds >= 0:
-            raise ValueError(f"a timeout must be 0 seconds or more, not {timeout!r}")
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"a timeout must be finite and 0 seconds or more, not {timeout!r}")
         return Status(Code.WAIT, timeout=seconds)
 
     @property

@@ -31,7 +31,7 @@ class FrozenDict(dict[str, V]):
         return hash(frozenset(self.items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FrozenDict, (dict(self),)
+        return type(self), (dict(self),)
 
 
 EMPTY: Mapping[str, Any] = FrozenDict()

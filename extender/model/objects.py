@@ -1,5 +1,6 @@
 """Objects of the other kinds that plugins may watch."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +35,8 @@ class Watch(Value, frozen=True):
     fields: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.fields, str):
+            raise InputError(f"the fields of Watch({self.kind!r}) must be a tuple of paths; is a comma missing?")
         if not self.api_version and self.kind not in _KNOWN_KINDS:
             raise InputError(
                 f"to watch {self.kind}, give its API version, as in Watch({self.kind!r}, 'example.com/v1')"
@@ -48,7 +51,7 @@ class Watch(Value, frozen=True):
     def path(self) -> str:
         """Where the API server lists the objects of all namespaces."""
         name = self.kind.lower()
-        plural = name + "es" if name.endswith("s") else name[:-1] + "ies" if name.endswith("y") else name + "s"
+        plural = name + "es" if name.endswith(("s", "x", "ch", "sh")) else re.sub("(?<![aeiou])y$", "ie", name) + "s"
         return f"/{'apis' if '/' in self.group_version else 'api'}/{self.group_version}/{self.plural or plural}"
 
 

@@ -229,4 +229,6 @@ def strings(mapping: Mapping[str, str | None] | None) -> Mapping[str, Any]:
 def _located(error: msgspec.ValidationError, path: str) -> str:
     problem, _, place = str(error).partition(" - at `")
     field = (path + re.sub(r"^.*?\$", "", place).rstrip("`")).removeprefix(".").replace(":.", ": ").rstrip(":")
+    if re.fullmatch(r"Expected `str( \| null)?`, got `(int|float|bool)`", problem):
+        problem += "; put the value in quotes"
     return f"{field}: {problem}" if field else problem

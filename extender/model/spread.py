@@ -25,6 +25,8 @@ def read_constraint(part: schema.SpreadConstraint, labels: Mapping[str, str], pa
         raise InputError(f"{path}.topologyKey: must not be empty")
     if part.max_skew < 1:
         raise InputError(f"{path}.maxSkew: must be at least 1")
+    if part.min_domains is not None and part.min_domains < 1:
+        raise InputError(f"{path}.minDomains: must be at least 1")
     if part.when_unsatisfiable not in ("DoNotSchedule", "ScheduleAnyway"):
         raise InputError(
             f"{path}.whenUnsatisfiable: {part.when_unsatisfiable!r} is not DoNotSchedule or ScheduleAnyway"

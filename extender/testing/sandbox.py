@@ -9,7 +9,7 @@ import msgspec
 
 from extender import assembly
 from extender.cluster.cache import key_of
-from extender.cluster.manifests import Manifest, read_manifests
+from extender.cluster.manifests import manifests_in, read_manifests
 from extender.cluster.memory import MemoryCluster
 from extender.engine.binding import Binding, Refused
 from extender.engine.failures import AttemptError
@@ -95,11 +95,11 @@ class Sandbox:
             if isinstance(given, Path | str):
                 self._memory.load(read_manifests([Path(given)]))
             else:
-                self._memory.load(map(_manifest, [given] if isinstance(given, Mapping) else given))
+                self._memory.load(manifests_in(given if isinstance(given, Mapping) else list(given), "objects"))
 
     def remove(self, *objects: Json) -> None:
         cache = self._engine.cache
-        for manifest in map(_manifest, objects):
+        for manifest in manifests_in(objects, "objects"):
             if manifest.kind == "Pod":
                 self._memory.evict(Pod.parse(msgspec.json.decode(manifest.json)))
             elif manifest.kind in cache.needs.watches:
@@ -159,8 +159,3 @@ def evaluate(plugin: assembly.PluginSpec, pod: Json, *objects: Json | Iterable[J
     """What one plugin makes of one pod in a cluster of these objects."""
     with Sandbox(*objects, plugins=[plugin]) as sandbox:
         return sandbox.evaluate(pod)
-
-
-def _manifest(given: Json) -> Manifest:
-    origin = f"{given['kind']} {(given.get('metadata') or {}).get('name', '')}"
-    return Manifest(given.get("apiVersion", ""), given["kind"], msgspec.Raw(msgspec.json.encode(given)), origin)
