@@ -1,0 +1,77 @@
+import copy
+
+import pytest
+
+from extender import HostPort, InputError, Node, Pod, Watch
+from extender.testing import node, pod
+
+
+def container(cpu, **more):
+    return {"resources": {"requests": {"cpu": cpu}}, **more}
+
+
+@pytest.mark.parametrize(
+    ("spec", "millicores"),
+    [
+        ({"containers": [container("1"), container("500m")]}, 1500),
+        ({"containers": [container("500u"), container("500u")]}, 1),
+        ({"containers": [{"resources": {"limits": {"cpu": 2}}}]}, 2000),
+        ({"cpu": 1, "init_containers": [container("3")]}, 3000),
+        ({"cpu": 1, "init_containers": [container("1", restartPolicy="Always"), container("3")]}, 4000),
+        ({"cpu": 1, "init_containers": [container("3"), container("1", restartPolicy="Always")]}, 3000),
+        ({"cpu": 1, "overhead": {"cpu": "100m"}}, 1100),
+    ],
+)
+def test_a_pod_requests_the_most_that_runs_at_once(spec, millicores):
+    assert Pod.parse(pod(**spec)).requests["cpu"] == millicores
+
+
+def test_scoring_assumes_amounts_for_a_container_that_asks_for_none():
+    assert Pod.parse(pod()).scoring_requests == {"cpu": 100, "memory": 200 * 2**20}
+
+
+def test_a_bad_quantity_is_a_defect_that_names_its_field():
+    assert Pod.parse(pod(cpu="lots")).defect.startswith("spec.containers[0].resources.requests.cpu: 'lots'")
+    assert Node.parse(node("n", memory="-1")).defect == "status.allocatable.memory: '-1' is negative"
+
+
+def test_on_the_host_network_a_container_port_is_a_host_port():
+    containers = [{"ports": [{"containerPort": 80}]}]
+    assert Pod.parse(pod(containers=containers)).host_ports == ()
+    assert Pod.parse(pod(containers=containers, host_network=True)).host_ports == (HostPort(80),)
+
+
+def test_a_number_as_a_label_is_refused_with_the_remedy():
+    with pytest.raises(InputError, match=r"metadata\.labels.*in quotes"):
+        Node.parse(node("n", {"rack": 7}))
+
+
+def test_labels_are_read_only():
+    with pytest.raises(TypeError, match="read-only"):
+        Pod.parse(pod(labels={"a": "b"})).labels["a"] = "c"
+
+
+def test_an_absent_resource_reads_as_zero_in_a_copy_too():
+    assert copy.deepcopy(Node.parse(node("n")).allocatable)["example.com/gpu"] == 0
+
+
+@pytest.mark.parametrize(
+    ("watch", "path"),
+    [
+        (Watch("Service"), "/api/v1/services"),
+        (Watch("StorageClass"), "/apis/storage.k8s.io/v1/storageclasses"),
+        (Watch("Policy", "x.io/v1"), "/apis/x.io/v1/policies"),
+        (Watch("Gateway", "x.io/v1"), "/apis/x.io/v1/gateways"),
+        (Watch("Sandbox", "x.io/v1"), "/apis/x.io/v1/sandboxes"),
+        (Watch("Mouse", "x.io/v1", "mice"), "/apis/x.io/v1/mice"),
+    ],
+)
+def test_a_watch_knows_where_its_kind_is_listed(watch, path):
+    assert watch.path == path
+
+
+def test_a_wrong_watch_is_refused():
+    with pytest.raises(InputError, match="did you mean Service"):
+        Watch("Services")
+    with pytest.raises(InputError, match="comma"):
+        Watch("Service", fields="spec.selector")
