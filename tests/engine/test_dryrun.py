@@ -1,6 +1,10 @@
 import pytest
 
-from extender import Plugin, Pod, Status, column
+from extender import Node, Plugin, Pod, Status, column
+from extender.assembly import build_profiles, memory_engine
+from extender.engine.dryrun import review_victims
+from extender.framework.records import discard
+from extender.schedconfig.profiles import ProfileConfig
 from extender.testing import Sandbox, node, pod
 from tests.support.plugins import crash, plugin
 
@@ -68,3 +72,23 @@ def test_a_pre_filter_rejection_is_lifted_only_if_it_was_resolvable():
 def test_a_node_that_pre_filter_could_not_read_fails_a_dry_run_too():
     mine = plugin(pre_filter=lambda self, cycle: cycle.state.write(self, rack(cycle.cluster.nodes)), filter=None)
     assert ["no valid rack" in each.message for each in dry_runs(mine)] == [True] * 3
+
+
+def test_a_dry_run_inside_a_hook_keeps_that_hooks_unreadable_nodes():
+    def pre_filter(self, cycle):
+        rack(cycle.cluster.nodes)
+        self.handle.dry_run(cycle, cycle.cluster.node("b"))
+
+    sandbox = Sandbox(node("a"), node("b", {"rack": "1"}), plugins=[plugin(pre_filter=pre_filter, filter=None)])
+    assert sandbox.evaluate(pod()).feasible == ["b"]
+
+
+def test_the_first_veto_of_victims_is_the_verdict():
+    def veto(self, cycle, node, victims):
+        return Status.unschedulable(f"keep {victims[0].name}") if victims else None
+
+    plugins = [plugin("A", review_victims=None), plugin("B", review_victims=veto), plugin("C", review_victims=FULL)]
+    engine = memory_engine(build_profiles([ProfileConfig()], plugins, ()), ())
+    cycle, target = engine.new_cycle(Pod.parse(pod()), discard), Node.parse(node("a"))
+    assert review_victims(cycle, target, [Pod.parse(pod("old"))])[:2] == ("B", Status.unschedulable("keep old"))
+    assert review_victims(cycle, target, [])[:2] == ("C", FULL)
