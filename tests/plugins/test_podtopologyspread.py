@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from extender import InputError, Pod, Status
@@ -160,6 +160,7 @@ def test_an_invalid_constraint_fails_the_pod_with_its_path(field, value):
 
 
 @settings(max_examples=50)
+@example(places=[], target="b1", leaving=0, arriving=1, selective=True)  # a node that is not counted
 @given(
     st.lists(st.sampled_from(ALL), max_size=6),
     st.sampled_from(ALL),
