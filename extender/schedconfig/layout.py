@@ -1,0 +1,137 @@
+"""Where each value of a YAML or JSON text stands. What the values are is for `extender.documents` to say."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import yaml
+
+from extender.documents import parse_documents
+from extender.errors import InputError
+
+Steps = tuple[str | int, ...]
+"""The keys and indexes that lead to a value."""
+
+_PARSER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_PROPERTIES = re.compile(r"(?:[&!][^\s,\]}]*\s*(?:#.*\s*)*)*")
+_NOT_IN_YAML = re.compile(r"(?<=\\u)[dD](?=[89a-fA-F])|[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+
+
+@dataclass(eq=False)
+class Span:
+    kind: Literal["scalar", "alias", "mapping", "sequence"]
+    start: int
+    """At the anchor or tag, if there is one."""
+    body: int
+    end: int
+    """After the last character that belongs to the value: no comment or blank line that follows it."""
+    style: str = ""
+    """A scalar's quote or block indicator; `flow` for a collection in brackets."""
+    text: str = ""
+    children: list["Span"] = field(default_factory=list)
+    """A mapping's keys and values take turns."""
+    target: "Span | None" = None
+    """What an alias stands for."""
+
+    def pairs(self) -> list[tuple["Span", "Span"]]:
+        return list(zip(self.children[::2], self.children[1::2], strict=True))
+
+    def child(self, step: str | int) -> "Span | None":
+        """The item or value written here, as opposed to one that an alias or `<<` brings in."""
+        if self.kind == "mapping":
+            return next((value for key, value in self.pairs() if (key.target or key).text == step), None)
+        return self.children[step] if isinstance(step, int) and step < len(self.children) else None
+
+    def nearest(self, steps: Sequence[str | int]) -> "Span":
+        """The span at the end of the steps, or the last one on the way there."""
+        child = self.child(steps[0]) if steps else None
+        return child.nearest(steps[1:]) if child else self
+
+    def walk(self) -> Iterator["Span"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True)
+class Document:
+    value: Any
+    root: Span
+    start: int
+    end: int
+    is_json: bool
+
+
+def lay_out(text: str, source: str) -> list[Document]:
+    """The documents that are a mapping or a list."""
+    values = [each for each in parse_documents(text.encode(), source) if isinstance(each, dict | list)]
+    try:
+        if extents := _json_extents(text):
+            # Stand-ins of the same length for the little that JSON allows and YAML does not.
+            masked = _NOT_IN_YAML.sub("0", text.replace("\t", " "))
+            found = [(root, start, end) for start, end in extents for root, _, _ in _roots(masked, start, end)]
+        else:
+            found = list(_roots(text, 0, len(text)))
+    except yaml.YAMLError as error:
+        raise InputError(f"{source}: cannot follow the layout: {' '.join(str(error).split())}") from None
+    collections = [each for each in found if each[0].kind != "scalar"]
+    return [Document(value, *place, bool(extents)) for value, place in zip(values, collections, strict=True)]
+
+
+def _json_extents(text: str) -> list[tuple[int, int]]:
+    extents, end = [], 0
+    while text[end:].strip():
+        start = len(text) - len(text[end:].lstrip())
+        try:
+            _, end = json.JSONDecoder().raw_decode(text, start)
+        except ValueError:
+            return []
+        extents.append((start, end))
+    return extents
+
+
+def _roots(text: str, offset: int, limit: int) -> Iterator[tuple[Span, int, int]]:
+    anchors: dict[str, Span] = {}
+    parents: list[Span] = []
+    for event in yaml.parse(text[offset:limit], _PARSER):
+        start, end = offset + event.start_mark.index, offset + event.end_mark.index
+        if isinstance(event, yaml.DocumentStartEvent):
+            line_start = max(offset, text.rfind("\n", 0, start) + 1)
+            parents = [Span("sequence", line_start, start, end)]
+        elif isinstance(event, yaml.DocumentEndEvent):
+            yield parents[0].children[0], parents[0].start, end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            closed = parents.pop()
+            closed.end = end if closed.style else closed.children[-1].end
+        elif isinstance(event, yaml.NodeEvent):
+            span = _span(event, text, start, end)
+            parents[-1].children.append(span)
+            if span.kind == "alias":
+                span.target = anchors[event.anchor or ""]
+            elif event.anchor:
+                anchors[event.anchor] = span
+            if isinstance(event, yaml.CollectionStartEvent):
+                parents.append(span)
+
+
+def _span(event: yaml.NodeEvent, text: str, start: int, end: int) -> Span:
+    if isinstance(event, yaml.AliasEvent):
+        return Span("alias", start, start, end)
+    properties = _PROPERTIES.match(text, start, end)
+    body = properties.end() if properties else start
+    if isinstance(event, yaml.ScalarEvent):
+        if event.style in ("|", ">"):
+            end = _end_of_line(text, start + len(text[start:end].rstrip()), end)
+        return Span("scalar", start, body, end, event.style or "", event.value)
+    style = "flow" if getattr(event, "flow_style", False) else ""
+    return Span("mapping" if isinstance(event, yaml.MappingStartEvent) else "sequence", start, body, end, style)
+
+
+def _end_of_line(text: str, position: int, limit: int) -> int:
+    return position + len(re.split(r"[\r\n]", text[position:limit], maxsplit=1)[0])
+
+
+def line_number(text: str, position: int) -> int:
+    return len(re.findall(r"\r\n?|\n", text[:position])) + 1
