@@ -71,13 +71,12 @@ class LiveCluster:
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
         try:
-            self.client.call("POST", _path(pod.namespace, pod.name) + "/eviction", eviction)
+            # The precondition guards a successor too, but the API server takes ten seconds to refuse.
+            if self.fetch_pod(pod.namespace, pod.name).uid == pod.uid:
+                self.client.call("POST", _path(pod.namespace, pod.name) + "/eviction", eviction)
         except ClusterError as error:
-            if error.status != 404 and not (error.status == 409 and self._was_replaced(pod)):
+            if error.status != 404:
                 raise
-
-    def _was_replaced(self, pod: PodInfo) -> bool:
-        return self.fetch_pod(pod.namespace, pod.name).uid != pod.uid
 
     def _is_bound(self, pod: Pod, node_name: str) -> bool:
         try:

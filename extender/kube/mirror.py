@@ -149,7 +149,5 @@ class Mirror:
 
 
 def _cannot_resume(error: Exception) -> bool:
-    """Our version is too old, or from before etcd was restored, or is followed by an event that cannot be read."""
-    if isinstance(error, ClusterError):
-        return error.status == _GONE or "Too large resource version" in str(error)
-    return isinstance(error, InputError)
+    """Our version is too old, or is followed by an event that cannot be read."""
+    return isinstance(error, InputError) or (isinstance(error, ClusterError) and error.status == _GONE)

@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import socket
 import subprocess
 
@@ -8,7 +9,7 @@ from click.testing import CliRunner
 
 from extender.cli import main
 from extender.results import ANNOTATION_PREFIX
-from tests.support.server import run
+from tests.support.server import COMMAND, run
 from tests.support.service import sent_pod
 from tests.support.waiting import until
 
@@ -108,3 +109,19 @@ def test_the_demo_schedules_pods_and_each_command_that_it_suggests_works(serve):
     for command in commands:
         done = subprocess.run(f"{command} --fail", shell=True, capture_output=True, env={"PATH": os.environ["PATH"]})
         assert done.returncode == 0, command
+
+
+def test_ctrl_c_ends_the_demo_and_leaves_no_file_behind(tmp_path):
+    command = [*COMMAND, "serve", "--demo", "--listen", "127.0.0.1:0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True, **pipes) as demo:
+        try:
+            assert any("Ctrl-C" in line for line in demo.stdout)
+            assert list(tmp_path.glob("*/demo.db"))
+            os.killpg(demo.pid, signal.SIGINT)
+            assert demo.wait(30) == 0
+            assert demo.stdout.read().strip() == ""
+        finally:
+            demo.kill()
+    assert list(tmp_path.iterdir()) == []

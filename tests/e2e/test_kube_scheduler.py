@@ -1,6 +1,7 @@
 """A stock kube-scheduler, with the service as its extender."""
 
 import json
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -32,6 +33,14 @@ class Doorman(Plugin):
     def filter(self, cycle, node):
         if "unwelcome" in cycle.pod.labels:
             return Status.unschedulable("not this one")
+"""
+# With no end to the wait, only events let the next pod through, however busy the machine is.
+WITH_ENDLESS_SETTLING = """
+from extender.cli import main
+from extender.webhook import settling
+
+settling.WAIT_SECONDS = 3600
+main()
 """
 
 
@@ -119,7 +128,7 @@ def calls_answered_until_killed(server):
 def test_a_burst_keeps_max_skew_on_uneven_zones_beside_pods_that_a_later_extender_rejects(plane, serve, tmp_path):
     zones = {f"{zone}{number}": zone for zone, size in {"a": 8, "b": 3, "c": 1}.items() for number in range(size)}
     plane.create(*(node(name, {ZONE: zone}) for name, zone in zones.items()))
-    ours = serve("--kubeconfig", plane.kubeconfig)
+    ours = serve("--kubeconfig", plane.kubeconfig, command=(sys.executable, "-c", WITH_ENDLESS_SETTLING, "serve"))
     later = serve("--kubeconfig", plane.kubeconfig, plugin_flag(tmp_path, DOORMAN, "Doorman"))
     pods = [pod(f"web-{number}", **spread_over_zones()) for number in range(150)]
     unwelcome = [pod(f"unwelcome-{number}", {"unwelcome": ""}) for number in range(5)]
@@ -135,9 +144,15 @@ def test_a_burst_keeps_max_skew_on_uneven_zones_beside_pods_that_a_later_extende
     # Each pod is decided after the last has been reserved, so the order of the filter calls is that of placement.
     last_filtered = {each["pod"]: each["id"] for each in ours.calls(verb="filter")}
     counts = Counter(dict.fromkeys("abc", 0))
-    refused = {each["pod"] for each in ours.calls(verb="bind") if each["error"]}
     for name in sorted(placements, key=last_filtered.get):
         counts[zones[placements[name]]] += 1
         assert max(counts.values()) - min(counts.values()) <= 1, name
-    # Without that wait about a quarter are refused at bind. A busy machine may outlast it now and then.
-    assert len(refused) <= 5
+    assert [each["error"] for each in ours.calls() if each["error"]] == []
+
+    # A second failure with the same message changes nothing that a watch could show.
+    tries = len(later.calls(pod="unwelcome-0"))
+    plane.patch(unwelcome[0], {"metadata": {"labels": {"again": ""}}})
+    until(lambda: len(later.calls(pod="unwelcome-0")) > tries, "another try")
+    plane.create(pod("last", **spread_over_zones()))
+    assert plane.node_of("last") in zones
+    assert len(ours.calls(pod="last", verb="filter")) == 1

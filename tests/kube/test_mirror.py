@@ -41,6 +41,19 @@ def test_additions_updates_and_deletions_are_followed_across_watches(plane, conn
     assert until(lambda: cluster.node("followed") is None and cluster.get("Service", "front", "default") is None)
 
 
+def test_an_event_that_cannot_be_read_leads_to_a_new_list(plane, connect, monkeypatch):
+    stream = ApiClient.stream
+
+    def garbling(*arguments):
+        for lines in stream(*arguments):
+            yield [b"{" if b"garbled" in line else line for line in lines]
+
+    monkeypatch.setattr(ApiClient, "stream", garbling)
+    service = connect()
+    plane.create(node("garbled"))
+    assert until(lambda: service.handle.cluster.node("garbled"))
+
+
 def test_an_unsynced_cache_gives_errors_and_503_with_the_cause(plane, local):
     service = local(kubeconfig=plane.write_kubeconfig("stranger", {"token": "wrong"}))
     until(lambda: "Unauthorized" in service.get("/readyz").json["Error"])
