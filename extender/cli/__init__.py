@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from extender.cli.rewrite_config import rewrite_config
 from extender.cli.serve import serve
 from extender.errors import InputError
 
@@ -20,7 +21,12 @@ class _Commands(click.Group):
             raise _BadInput(str(error)) from None
 
 
-@click.group("kube-extender", cls=_Commands, commands=[serve], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "kube-extender",
+    cls=_Commands,
+    commands=[rewrite_config, serve],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="kube-extender")
 def main() -> None:
     """Kubernetes scheduling logic in Python, behind a stock kube-scheduler, with every decision on record."""

@@ -13,6 +13,7 @@ from extender.errors import InputError
 
 Steps = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
+LINE_BREAK = re.compile(r"\r\n?|\n")
 
 _PARSER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PROPERTIES = re.compile(r"(?:[&!][^\s,\]}]*\s*(?:#.*\s*)*)*")
@@ -66,6 +67,7 @@ class Document:
 
 def lay_out(text: str, source: str) -> list[Document]:
     """The documents that are a mapping or a list."""
+    text = text.replace("\ufeff", "\n", text.startswith("\ufeff"))  # A ConfigMap keeps the mark of the file it holds.
     values = [each for each in parse_documents(text.encode(), source) if isinstance(each, dict | list)]
     try:
         if extents := _json_extents(text):
@@ -95,11 +97,11 @@ def _json_extents(text: str) -> list[tuple[int, int]]:
 def _roots(text: str, offset: int, limit: int) -> Iterator[tuple[Span, int, int]]:
     anchors: dict[str, Span] = {}
     parents: list[Span] = []
-    for event in yaml.parse(text[offset:limit], _PARSER):
+    events: Iterator[Any] = yaml.parse(text[offset:limit], _PARSER)
+    for event in events:
         start, end = offset + event.start_mark.index, offset + event.end_mark.index
         if isinstance(event, yaml.DocumentStartEvent):
-            line_start = max(offset, text.rfind("\n", 0, start) + 1)
-            parents = [Span("sequence", line_start, start, end)]
+            parents = [Span("sequence", max(offset, line_start(text, start)), start, end)]
         elif isinstance(event, yaml.DocumentEndEvent):
             yield parents[0].children[0], parents[0].start, end
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -123,15 +125,20 @@ def _span(event: yaml.NodeEvent, text: str, start: int, end: int) -> Span:
     body = properties.end() if properties else start
     if isinstance(event, yaml.ScalarEvent):
         if event.style in ("|", ">"):
-            end = _end_of_line(text, start + len(text[start:end].rstrip()), end)
+            end = line_end(text, start + len(text[start:end].rstrip()))
         return Span("scalar", start, body, end, event.style or "", event.value)
     style = "flow" if getattr(event, "flow_style", False) else ""
     return Span("mapping" if isinstance(event, yaml.MappingStartEvent) else "sequence", start, body, end, style)
 
 
-def _end_of_line(text: str, position: int, limit: int) -> int:
-    return position + len(re.split(r"[\r\n]", text[position:limit], maxsplit=1)[0])
+def line_start(text: str, position: int) -> int:
+    return max(text.rfind("\n", 0, position), text.rfind("\r", 0, position)) + 1
+
+
+def line_end(text: str, position: int) -> int:
+    found = LINE_BREAK.search(text, position)
+    return found.start() if found else len(text)
 
 
 def line_number(text: str, position: int) -> int:
-    return len(re.findall(r"\r\n?|\n", text[:position])) + 1
+    return len(LINE_BREAK.findall(text, 0, position)) + 1

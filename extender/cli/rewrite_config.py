@@ -1,0 +1,77 @@
+"""`kube-extender rewrite-config`."""
+
+import difflib
+import io
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from extender.errors import InputError
+
+DEFAULT_PORT = 8888
+
+
+@click.command("rewrite-config", short_help="Point a scheduler config's extenders at kube-extender.")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--port", type=click.IntRange(1, 65535), help=f"kube-extender's on 127.0.0.1.  [default: {DEFAULT_PORT}]")
+@click.option("--url", metavar="BASE", help="Where kube-scheduler reaches kube-extender, if not on 127.0.0.1.")
+@click.option("--add-plugins", is_flag=True, help="Add an extender for the Python plugins, and turn node sampling off.")
+@click.option("--diff", is_flag=True, help="Print the changes instead of the result.")
+@click.option("--in-place", is_flag=True, help="Replace FILE, and keep the original as FILE.orig.")
+def rewrite_config(file: str, port: int | None, url: str | None, add_plugins: bool, diff: bool, in_place: bool) -> None:
+    """Print the scheduler config FILE (- for standard input) with its extenders led through kube-extender.
+
+    Give the result to kube-scheduler, and the untouched FILE to `serve --proxy`.
+    """
+    from extender.documents import to_utf8
+    from extender.schedconfig import rewriting
+    from extender.schedconfig.saving import replace_keeping_original
+
+    base_url = _base_url(port, url)
+    if in_place and (file == "-" or not Path(file).is_file()):
+        raise click.UsageError("--in-place needs a file, not standard input or a pipe")
+    source = "standard input" if file == "-" else file
+    original = _read(file)
+    before = to_utf8(original, source)
+    result = rewriting.rewrite_config(before.decode(), base_url, add_plugins=add_plugins, source=source)
+    after, notes = result.text.encode(), list(result.notes)
+    if after == before:
+        notes.append("Nothing needed changing.")
+    elif in_place:
+        kept = replace_keeping_original(Path(file), original, after)
+        notes.append(f"Rewrote {file}. What it held is in {kept}.")
+        if result.from_original:
+            notes.append(f"Run: kube-extender serve --proxy {shlex.quote(str(kept))}")
+    if diff or not in_place:
+        click.echo(_diff(before, after, file) if diff else after, nl=False)
+    for note in notes:
+        click.echo(note, err=True)
+
+
+def _base_url(port: int | None, url: str | None) -> str:
+    from extender.schedconfig.redirecting import local_url, parse_base_url
+
+    if url is None:
+        return local_url(port or DEFAULT_PORT)
+    if port is not None:
+        raise click.UsageError("--port and --url each say where kube-extender is; choose one")
+    try:
+        return parse_base_url(url)
+    except InputError as error:
+        raise click.BadParameter(str(error), param_hint="'--url'") from None
+
+
+def _read(file: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror or error}") from None
+
+
+def _diff(before: bytes, after: bytes, file: str) -> bytes:
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    name = file.encode(errors="surrogateescape")
+    lines = difflib.diff_bytes(difflib.unified_diff, old, new, name, name)
+    return b"".join(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)

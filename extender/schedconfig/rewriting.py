@@ -1,0 +1,81 @@
+"""Rewriting the text of a file that holds a scheduler configuration."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from extender.errors import InputError
+from extender.schedconfig.editing import edit_document
+from extender.schedconfig.extenders import TlsConfig, is_own_entry, is_rewritten, parse_extender
+from extender.schedconfig.layout import Steps, lay_out
+from extender.schedconfig.reading import SchedulerConfig, choose_configs, extender_entries, extenders_key, find_configs
+from extender.schedconfig.redirecting import parse_base_url, redirected, with_plugins
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    text: str
+    notes: Sequence[str]
+    """What the user should know, a sentence each."""
+    from_original: bool
+    """The input had extenders to proxy and none was rewritten yet, so it is the file for `serve --proxy`."""
+
+
+def rewrite_config(text: str, base_url: str, *, add_plugins: bool = False, source: str = "the config") -> Rewritten:
+    """Lead the extenders through the kube-extender at `base_url`, and change nothing else in the text."""
+    base_url = parse_base_url(base_url)
+    configs = choose_configs(find_configs(text, source))
+    extenders = configs[0].extenders()
+    if add_plugins and not extenders and any(each.values != configs[0].values for each in configs):
+        lines = " and ".join(str(each.line()) for each in configs)
+        raise InputError(f"{source}: there are scheduler configs at lines {lines}; give the one to change alone")
+    notes = [] if extenders or add_plugins else ["There are no extenders to rewrite."]
+    for config in configs:
+        values = _redirected_values(config, base_url)
+        notes += _notes(config, values)
+        if add_plugins:
+            values, added = with_plugins(values, config.kind, base_url)
+            notes += added
+        text = _replaced_in_text(text, config.address, values, source)
+    others = [each for each in extenders if not is_own_entry(each, base_url)]
+    return Rewritten(text, list(dict.fromkeys(notes)), bool(others) and not any(map(is_rewritten, others)))
+
+
+def _redirected_values(config: SchedulerConfig, base_url: str) -> dict[str, Any]:
+    key = extenders_key(config.values)
+    entries = redirected(extender_entries(config.values, key), base_url, lambda index: config.where(key, index))
+    return {**config.values, key: entries} if entries else dict(config.values)
+
+
+def _notes(config: SchedulerConfig, values: dict[str, Any]) -> Iterator[str]:
+    """About the extenders that go through the proxy in `values` and did not before."""
+    key, before = extenders_key(values), config.extenders()
+    for index, extender in enumerate(before):
+        if is_rewritten(extender) or not is_rewritten(parse_extender(values[key][index], key)):
+            continue
+        if any(map(is_rewritten, before)):
+            yield f"{key}[{index}] is new since the last rewrite: add it to the original too, at the same index."
+        if files := _files(extender.tls):
+            yield f"{key}[{index}]: kube-extender, not kube-scheduler, must now be able to read {', '.join(files)}."
+
+
+def _files(tls: TlsConfig) -> list[str]:
+    pairs = ((tls.ca_file, tls.ca_data), (tls.cert_file, tls.cert_data), (tls.key_file, tls.key_data))
+    return [path for path, data in pairs if path and not data]
+
+
+def _replaced_in_text(text: str, address: Sequence[Steps], values: object, source: str) -> str:
+    (number, *steps), *inner = address
+    document = lay_out(text, source)[int(number)]
+    wanted = _replaced(
+        document.value, steps, lambda old: _replaced_in_text(old, inner, values, source) if inner else values
+    )
+    return edit_document(text, document, wanted, source)
+
+
+def _replaced(value: Any, steps: Sequence[str | int], change: Callable[[Any], object]) -> object:
+    if not steps:
+        return change(value)
+    copy = value.copy()
+    copy[steps[0]] = _replaced(value[steps[0]], steps[1:], change)
+    return copy
