@@ -30,6 +30,8 @@ DEFAULT_STORE = Path("kube-extender.db")
     help="Add a plugin: a name, module:Class or file.py:Class. Repeatable.",
 )
 @click.option("--max-score", type=click.IntRange(1, 10_000), default=10, help="The top of prioritize's scale.")
+@click.option("--proxy", type=FILE, help="Forward to, and record, the extenders of this untouched scheduler config.")
+@click.option("--annotate", is_flag=True, help="Put results on pods, for anyone who can read the pod to see.")
 @click.option("--store", type=NEW_FILE, help=f"The call log.  [default: {DEFAULT_STORE}; temporary with --demo]")
 @click.option(
     "--store-max-size", "store_max_bytes", type=SIZE, default="1Gi", help="Prune the oldest calls beyond this."
@@ -47,6 +49,8 @@ def serve(listen: Address, store: Path | None, **options: Any) -> None:
     ]
     if len(sources) > 1:
         raise click.UsageError(f"{' and '.join(sources)} each give a cluster; choose one")
+    if options["annotate"] and not (options["kubeconfig"] or options["in_cluster"]):
+        raise click.UsageError("--annotate writes to real pods, so it needs --kubeconfig or --in-cluster")
     start_logging()
     with ExitStack() as stack:
         if store is None and options["demo"]:

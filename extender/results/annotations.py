@@ -8,6 +8,7 @@ import msgspec
 from extender.framework.records import FilterRecord, HookRecord, Note, PostFilterRecord, Record, ScoreRecord, Selection
 from extender.framework.status import Code
 from extender.model.duration import format_duration
+from extender.wire.readings import first_value
 
 ANNOTATION_PREFIX = "kube-scheduler-simulator.sigs.k8s.io/"
 PASSED_FILTER_MESSAGE = "passed"
@@ -50,7 +51,7 @@ def render(records: Iterable[Record | Cell]) -> dict[str, str]:
             case Note():
                 texts[record.key] = record.value
             case Cell(table, row, None, value):
-                tables[table][row] = value
+                tables.setdefault(table, {})[row] = value
             case Cell(table, row, column, value):
                 _merge(tables[table], row, {column: value})
             case HookRecord():
@@ -70,6 +71,12 @@ def render(records: Iterable[Record | Cell]) -> dict[str, str]:
         ANNOTATION_PREFIX + name: msgspec.json.encode(table, order="sorted").decode() for name, table in tables.items()
     }
     return encoded | texts
+
+
+def extender_reply(extender: str, verb: str, reply: bytes, failure: str, error: str) -> Cell:
+    """A proxied call as a result. A failure that brought no readable reply stands as an `Error`."""
+    value = first_value(reply) if failure in ("", "error") else {"Error": error}
+    return Cell(f"extender-{verb}-result", extender, None, value)
 
 
 def _merge(table: dict[str, Any], row: str, cells: dict[Any, Any]) -> None:

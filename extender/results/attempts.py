@@ -5,6 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
+
 from extender.framework.records import FilterRecord, HookRecord, Note, PostFilterRecord, Record, ScoreRecord
 from extender.results.annotations import Cell
 
@@ -66,5 +68,5 @@ def size_of(record: Record | Cell) -> int:
         case Note():
             return 200 + len(record.key) + len(record.value)
         case Cell():
-            return 300 + len(str(record.value))
+            return 300 + len(record.value if isinstance(record.value, msgspec.Raw) else str(record.value))
     return 200

@@ -2,9 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from extender.framework.records import Note, PostFilterRecord, Record, Selection
 from extender.framework.status import PreFilterResult
@@ -23,15 +23,25 @@ _BY_HAND = Step("", "")
 class Trace:
     """Where one call's results go: into its own attempt, even after a later one has begun."""
 
-    def __init__(self, store: "ResultStore", key: _Key, attempt: Attempt, step: Step) -> None:
+    def __init__(self, store: "ResultStore", key: _Key, uid: str, attempt: Attempt, step: Step) -> None:
         self.attempt = attempt
         self.records: list[Record] = []
-        self._store, self._key, self._step = store, key, step
+        self._used = False
+        self._store, self._key, self._uid, self._step = store, key, uid, step
 
-    def __call__(self, record: Record) -> None:
+    def __call__(self, record: Record | Cell) -> None:
         # A call that is repeated within an attempt replaces its earlier results, once it has any of its own.
-        self._store._append(self._key, self.attempt, self._step, record, replace=not self.records)
-        self.records.append(record)
+        self._store._append(self._key, self.attempt, self._step, record, replace=not self._used)
+        self._used = True
+        if not isinstance(record, Cell):
+            self.records.append(record)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for listener in self._store.call_listeners:
+            listener(*self._key, self._uid, self._step.verb, True)
 
 
 class ResultStore:
@@ -46,6 +56,8 @@ class ResultStore:
     POST_FILTER_NOMINATED_MESSAGE = annotations.POST_FILTER_NOMINATED_MESSAGE
 
     def __init__(self, score_plugin_weight: Mapping[str, int] | None = None, *, max_bytes: int = 16 << 20) -> None:
+        self.call_listeners: list[Callable[[str, str, str, str, bool], None]] = []
+        """Told a pod's namespace, name and UID, the verb, and whether the call has ended or is about to begin."""
         self._weights = dict(score_plugin_weight or {})
         self._max_bytes = max_bytes
         self._bytes = 0
@@ -56,12 +68,14 @@ class ResultStore:
         return len(self._attempts)
 
     def trace(self, namespace: str, pod_name: str, uid: str, extender: str, verb: str) -> Trace:
-        """The recorder for one call. It begins a new attempt unless the call follows on from the pod's last one."""
+        """The recorder for one call, in a `with` block. A call that does not follow on begins a new attempt."""
+        for listener in self.call_listeners:
+            listener(namespace, pod_name, uid, verb, False)
         key, step = (namespace, pod_name), Step(extender, verb)
         with self._lock:
             attempt = self._attempt(key, uid, step)
             attempt.steps.setdefault(step, [])
-            return Trace(self, key, attempt, step)
+            return Trace(self, key, uid, attempt, step)
 
     def add_pre_filter_result(
         self,

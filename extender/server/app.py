@@ -4,7 +4,7 @@ from flask import Flask, Response
 from werkzeug.exceptions import HTTPException
 
 from extender.errors import InputError
-from extender.server import probes, recordings, verbs
+from extender.server import probes, proxying, recordings, verbs
 from extender.server.responses import error_response
 from extender.server.service import Service
 from extender.wire.limits import MAX_BODY_BYTES
@@ -13,7 +13,7 @@ from extender.wire.limits import MAX_BODY_BYTES
 def create_app(service: Service) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
-    for routes in (verbs, recordings, probes):
+    for routes in (verbs, proxying, recordings, probes):
         routes.add_routes(app, service)
 
     @app.errorhandler(HTTPException)

@@ -17,4 +17,6 @@ class Settings:
     profile: Path | None = None
     plugins: Sequence[str] = ()
     max_score: int = 10
+    proxy: Path | None = None
+    annotate: bool = False
     demo: bool = False

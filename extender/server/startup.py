@@ -16,7 +16,7 @@ class Running:
     """Implements `Served`."""
 
     def __init__(self, settings: Settings, url: str) -> None:
-        self.service = Service(demo.settings_for(settings) if settings.demo else settings)
+        self.service = Service(demo.settings_for(settings) if settings.demo else settings, url)
         self.app = create_app(self.service)
         self.service.start()
         gc.freeze()  # The collector need never look at what start-up made.
@@ -27,6 +27,8 @@ class Running:
             backend.client.server if isinstance(backend, LiveCluster) else "in memory, so a bind changes no real pod"
         )
         log.info("cluster: %s", cluster)
+        for index, extender in self.service.proxy.extenders.items():
+            log.info("proxying extender %d to %s", index, extender.name)
         log.info("listening on %s, recording to %s", url, settings.store)
         if settings.demo:
             print(demo.play(self.service, url), flush=True)

@@ -9,14 +9,14 @@ from extender.webhook.webhook import EXTENDER_NAME
 from extender.wire.answer import VERBS, Answer
 from extender.wire.limits import MAX_BODY_BYTES
 
-_TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
 
 
 def add_routes(app: Flask, service: Service) -> None:
     def answer(verb: str) -> Response:
         body = read_body()
         given = (
-            service.recorded(EXTENDER_NAME, verb, b"", lambda: _TOO_LARGE) if body is None else service.call(verb, body)
+            service.recorded(EXTENDER_NAME, verb, b"", lambda: TOO_LARGE) if body is None else service.call(verb, body)
         )
         return Response(given.body, given.status, content_type=JSON)
 

@@ -57,7 +57,8 @@ class Webhook:
         trace = self._results.trace(pod.namespace, pod.name, pod.uid, EXTENDER_NAME, verb)
         subject = Subject(pod.namespace, pod.name, pod.uid, trace.attempt.number)
         try:
-            return Answer(200, run(args, trace), subject=subject, records=trace.records)
+            with trace:
+                return Answer(200, run(args, trace), subject=subject, records=trace.records)
         except (AttemptError, ClusterError) as error:
             message = str(error)
         except Exception as error:

@@ -1,9 +1,10 @@
 """A reply, with what is to be recorded about it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from extender.framework.records import Record
+from extender.model.frozen import FrozenDict
 from extender.wire.replies import error_reply
 
 VERBS = ("filter", "prioritize", "preempt", "bind")
@@ -25,6 +26,7 @@ class Answer(NamedTuple):
     failure: str = ""
     subject: Subject = Subject()
     records: Sequence[Record] = ()
+    headers: Mapping[str, str] = FrozenDict({"Content-Type": "application/json"})
 
     @staticmethod
     def refusal(status: int, message: str) -> "Answer":

@@ -1,0 +1,98 @@
+"""A scheduler's extenders by index, with each reply kept as a result of the pod."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from extender.errors import InputError
+from extender.framework.records import Record, Selection
+from extender.proxy.extender import Args, Exchange, Extender, encoded, own_failure
+from extender.reflector import Reflector
+from extender.results import ResultStore
+from extender.results.annotations import extender_reply
+from extender.schedconfig.extenders import ExtenderConfig, is_own_entry, is_rewritten, parse_extender
+from extender.schedconfig.reading import read_extenders
+from extender.wire.answer import Subject
+from extender.wire.readings import read_bind_node, read_subject
+
+RESULT_STORE_KEY = "ExtenderResultStoreKey"
+"""What the service's results are registered under in a reflector."""
+
+
+class Forwarded(NamedTuple):
+    exchange: Exchange
+    subject: Subject
+    records: Sequence[Record] = ()
+
+
+class Service:
+    """Takes the `extenders` of the user's untouched configuration. The four verbs raise ExtenderError on failure.
+
+    An entry for the four verbs at `own_url` keeps its index, and is not forwarded to.
+    """
+
+    def __init__(
+        self,
+        extenders: Sequence[ExtenderConfig | Mapping[str, Any]],
+        reflector: Reflector | None = None,
+        *,
+        results: ResultStore | None = None,
+        own_url: str | None = None,
+    ) -> None:
+        self.results = ResultStore() if results is None else results
+        self.extenders: dict[int, Extender] = {}
+        for index, entry in enumerate(extenders):
+            config = entry if isinstance(entry, ExtenderConfig) else parse_extender(entry, f"extenders[{index}]")
+            if is_rewritten(config):
+                raise InputError(
+                    f"extenders[{index}] is already rewritten to go through the proxy, which would then call itself "
+                    "in a loop; give the proxy the original configuration, and kube-scheduler the rewritten one"
+                )
+            if not (own_url and is_own_entry(config, own_url)):
+                self.extenders[index] = Extender(config)
+        if reflector is not None:
+            reflector.add_result_store(self.results, RESULT_STORE_KEY)
+
+    @classmethod
+    def from_file(cls, path: Path | str, reflector: Reflector | None = None, **options: Any) -> Self:
+        extenders = read_extenders(Path(path))
+        try:
+            return cls(extenders, reflector, **options)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def filter(self, index: int, args: Args) -> Any:
+        return self.forward(index, "filter", args).exchange.result()
+
+    def prioritize(self, index: int, args: Args) -> Any:
+        return self.forward(index, "prioritize", args).exchange.result()
+
+    def preempt(self, index: int, args: Args) -> Any:
+        return self.forward(index, "preempt", args).exchange.result()
+
+    def bind(self, index: int, args: Args) -> Any:
+        return self.forward(index, "bind", args).exchange.result()
+
+    def forward(self, index: int, verb: str, args: Args) -> Forwarded:
+        """Pass a request on as it is, readable or not. It never raises."""
+        body = encoded(args)
+        namespace, name, uid = read_subject(verb, body)
+        if (extender := self.extenders.get(index)) is None:
+            known = ", ".join(map(str, self.extenders)) or "none"
+            message = f"no extender is proxied at index {index} (there are: {known})"
+            return Forwarded(own_failure("not-found", 404, message), Subject(namespace, name, uid))
+        if not name or verb not in extender.config.verbs:
+            return Forwarded(extender.exchange(verb, body), Subject(namespace, name, uid))
+        with self.results.trace(namespace, name, uid, str(index), verb) as trace:
+            exchange = extender.exchange(verb, body)
+            trace(extender_reply(extender.name, verb, exchange.reply.body, exchange.failure, exchange.error))
+            if verb == "bind" and (node := read_bind_node(body)):
+                trace(Selection(node))
+        return Forwarded(exchange, Subject(namespace, name, uid, trace.attempt.number), trace.records)
+
+    def name_of(self, index: int) -> str:
+        return self.extenders[index].name if index in self.extenders else ""
+
+    def close(self) -> None:
+        for extender in self.extenders.values():
+            extender.close()

@@ -1,0 +1,142 @@
+"""Making results fit the room that a pod has for annotations."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from extender.reflector.tables import (
+    BY_NODE,
+    FAILURE_FIELDS,
+    HISTORY,
+    SELECTED_NODE,
+    Tables,
+    fields_of,
+    rejections,
+    table,
+)
+from extender.results import ANNOTATION_PREFIX
+
+MAX_ANNOTATION_BYTES = 256 << 10
+"""For all of a pod's annotations together, keys included."""
+CUT = "kube-extender/results-cut"
+"""Present when something was left out, and says what."""
+
+_MOST_REASONS = 50
+_SHORTENED_TEXT = 200
+
+Annotations = dict[str, str]
+
+
+def size_of(annotations: Mapping[str, str]) -> int:
+    return sum(len(key.encode()) + len(value.encode()) for key, value in annotations.items())
+
+
+def fit(results: Annotations, tables: Tables, history: list[Annotations], room: int) -> Annotations:
+    """Leave out old history, then nodes, then the ends of long texts, then whole keys; each only as far as needed."""
+
+    def with_history(dropped: int) -> Annotations:
+        return results | {HISTORY: _json(history[dropped:])} | ({CUT: _json({"history": dropped})} if dropped else {})
+
+    if fitted := _least_cut(with_history, len(history), room):
+        return fitted
+    nodes, essential = _by_interest(tables, results.get(SELECTED_NODE, ""))
+
+    def with_nodes(dropped: int, longest_text: int | None = None) -> Annotations:
+        kept = set(nodes[: len(nodes) - dropped])
+        cut = {"history": len(history), "nodes": dropped} | ({"texts": longest_text} if longest_text else {})
+        texts = {key: text if key == SELECTED_NODE else text[:longest_text] for key, text in results.items()}
+        narrowed = {key: _json(_shortened(_narrowed(key, each, kept), longest_text)) for key, each in tables.items()}
+        return texts | narrowed | {HISTORY: "[]", CUT: _json(cut)}
+
+    if fitted := _least_cut(with_nodes, len(nodes) - essential, room):
+        return fitted
+    if fitted := _least_cut(lambda dropped: with_nodes(dropped, _SHORTENED_TEXT), max(len(nodes) - 1, 0), room):
+        return fitted
+    least = {key: results[key] for key in (SELECTED_NODE,) if key in results} | {CUT: _json({"all": True})}
+    return least if size_of(least) <= room else {}
+
+
+def _least_cut(cut: Callable[[int], Annotations], most: int, room: int) -> Annotations | None:
+    amount = bisect_left(range(most + 1), True, key=lambda amount: size_of(cut(amount)) <= room)
+    if amount == 1 and size_of(whole := cut(0)) <= room:  # Marking a cut takes room too.
+        return whole
+    return cut(amount) if amount <= most else None
+
+
+def _by_interest(tables: Tables, selected: str) -> tuple[list[str], int]:
+    """Every node, the most telling first, and how many must stay: the selected one, and one for each reason."""
+    samples: dict[tuple[str, str], str] = {}
+    rejected = []
+    for node, who, why in rejections(tables):
+        samples.setdefault((who, why), node)
+        rejected.append(node)
+    nominated = [node for node, row in table(tables, "postfilter-result").items() if row]
+    essential = dict.fromkeys([*filter(None, [selected]), *nominated[:1], *list(samples.values())[:_MOST_REASONS]])
+    named = [node for key, each in tables.items() for node in _nodes_in(key, each)]
+    best = [node for node, _ in _totals(tables).most_common()]
+    return list(dict.fromkeys([*essential, *best, *rejected, *named])), len(essential)
+
+
+def _totals(tables: Tables) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for node, row in table(tables, "finalscore-result").items():
+        totals[node] = sum(int(score) for score in fields_of(row).values() if str(score).isdecimal())
+    for reply in table(tables, "extender-prioritize-result").values():
+        for entry in map(fields_of, reply if isinstance(reply, list) else ()):
+            if isinstance(score := entry.get("score"), int):
+                totals[str(entry.get("host"))] += 10 * score
+    return totals
+
+
+class _Everyone(set[str]):
+    """Holds any name that it is asked about, and so collects them."""
+
+    def __contains__(self, name: object) -> bool:
+        self.add(str(name))
+        return True
+
+
+def _nodes_in(key: str, value: dict[str, Any]) -> list[str]:
+    _narrowed(key, value, asked := _Everyone())
+    return sorted(asked)
+
+
+def _narrowed(key: str, value: dict[str, Any], kept: Collection[str]) -> dict[str, Any]:
+    """The table with only the kept nodes."""
+    if key in BY_NODE:
+        return {node: row for node, row in value.items() if node in kept}
+    if key == ANNOTATION_PREFIX + "prefilter-result" or key.startswith(ANNOTATION_PREFIX + "extender-"):
+        return {who: _narrowed_reply(each, kept) for who, each in value.items()}
+    return value
+
+
+def _narrowed_reply(value: Any, kept: Collection[str], field: str = "") -> Any:
+    if isinstance(value, list):
+        named = ((_name_of(each), each) for each in value)
+        # A whole node is far too large, and says nothing about the verdict.
+        return [{"metadata": {"name": name}} if field == "items" else each for name, each in named if name in kept]
+    if not isinstance(value, dict):
+        return value
+    if field in (*FAILURE_FIELDS, "nodenametometavictims", "nodenametovictims"):
+        return {node: each for node, each in value.items() if node in kept}
+    return {key: _narrowed_reply(each, kept, key.lower()) for key, each in value.items()}
+
+
+def _name_of(entry: object) -> str:
+    if isinstance(entry, str):
+        return entry
+    fields = fields_of(entry)
+    return str(fields.get("host") or fields_of(fields.get("metadata")).get("name"))
+
+
+def _shortened(value: Any, longest: int | None) -> Any:
+    if longest and isinstance(value, dict):
+        return {key: _shortened(each, longest) for key, each in value.items()}
+    return value[:longest] if isinstance(value, str) else value
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
