@@ -8,6 +8,7 @@ from extender.framework.nodes import Mask, Nodes, Topology
 from extender.framework.plugin import Plugin
 from extender.framework.protocols import Cluster, Handle, WaitingPod
 from extender.framework.status import Code, Nomination, PreFilterResult, Rejection, Status
+from extender.framework.tally import Tally, tally
 from extender.model.duration import format_duration, parse_duration
 from extender.model.node import Node
 from extender.model.node_affinity import NodeAffinityRules, NodeSelector, NodeTerm
@@ -54,6 +55,7 @@ __all__ = [
     "SpreadConstraint",
     "Status",
     "Taint",
+    "Tally",
     "Toleration",
     "Topology",
     "WaitingPod",
@@ -62,4 +64,5 @@ __all__ = [
     "format_duration",
     "parse_duration",
     "parse_quantity",
+    "tally",
 ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from extender.cluster.counts import PodCounts
 from extender.cluster.table import Table
+from extender.cluster.tallies import Tallies
 from extender.model.pod import Pod, PodInfo
 
 RESERVATION_SECONDS = 120.0
@@ -30,6 +31,7 @@ class PodStore:
         """Bound and reserved pods by UID."""
         self.pending: dict[str, Pod] = {}
         self.counts = PodCounts(table, self.placed)
+        self.tallies = Tallies(table, self.placed)
         self._table = table
         self._reservations: dict[str, Reservation] = {}
         self._expiries: deque[tuple[float, Reservation]] = deque()
@@ -102,7 +104,11 @@ class PodStore:
             return
         if old is not None:
             del self.placed[uid]
-            self.counts.update(old, self._table.remove_pod(old), -1)
+            self._count(old, self._table.remove_pod(old), -1)
         if pod is not None:
             self.placed[pod.uid] = pod
-            self.counts.update(pod, self._table.add_pod(pod), +1)
+            self._count(pod, self._table.add_pod(pod), +1)
+
+    def _count(self, pod: PodInfo, row: int, change: int) -> None:
+        self.counts.update(pod, row, change)
+        self.tallies.update(pod, row, change)

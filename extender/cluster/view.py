@@ -12,6 +12,7 @@ from extender.cluster.pods import PodStore
 from extender.cluster.table import Table
 from extender.framework.column import Column
 from extender.framework.nodes import Nodes, PodQuery, Rows, Topology
+from extender.framework.tally import Tally
 from extender.model.node import Node, PodsNotTracked
 from extender.model.objects import KubeObject
 
@@ -80,10 +81,26 @@ class ClusterView:
             return self.columns.read(rows, column, arguments)
 
     def counts_at(self, rows: Rows, query: PodQuery) -> NDArray[np.int64]:
+        with self._lock:
+            return self._tracked.counts.read(rows, query)
+
+    def tally_at(self, rows: Rows, tally: Tally[Any], keys: Sequence[Hashable]) -> NDArray[np.int64]:
+        with self._lock:
+            ledger = self._tracked.tallies.ledger(tally)
+            self.columns.failures.update(ledger.failures.values())
+            return ledger.read(rows, keys)
+
+    def tally_keys(self, tally: Tally[Any], labels: Mapping[str, str] | None) -> list[Any]:
+        with self._lock:
+            ledger = self._tracked.tallies.ledger(tally)
+            self.columns.failures.update(ledger.failures.values())
+            return ledger.index.keys(labels)
+
+    @property
+    def _tracked(self) -> PodStore:
         if self._pods is None:
             raise PodsNotTracked
-        with self._lock:
-            return self._pods.counts.read(rows, query)
+        return self._pods
 
     def _of_kind(self, kind: str) -> ObjectsByNamespace:
         if kind not in self._objects:

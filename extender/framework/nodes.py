@@ -12,6 +12,7 @@ from extender.model.selectors import Requirement, Selector
 
 if TYPE_CHECKING:
     from extender.framework.column import Column
+    from extender.framework.tally import Tally
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
@@ -54,6 +55,8 @@ class NodeTable(Protocol):
     def topology_at(self, rows: Rows, key: str) -> Topology: ...
     def column_at(self, rows: Rows, column: "Column[Any]", arguments: tuple[Hashable, ...]) -> NDArray[Any]: ...
     def counts_at(self, rows: Rows, query: PodQuery) -> NDArray[np.int64]: ...
+    def tally_at(self, rows: Rows, tally: "Tally[Any]", keys: Sequence[Hashable]) -> NDArray[np.int64]: ...
+    def tally_keys(self, tally: "Tally[Any]", labels: Mapping[str, str] | None) -> list[Any]: ...
 
 
 class Nodes:

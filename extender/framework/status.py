@@ -100,6 +100,24 @@ class Rejection(Value, frozen=True, eq=False):
     positions: NDArray[np.intp]
     batch_size: int
 
+    @staticmethod
+    def merged(rejections: "Iterable[Rejection]") -> "list[Rejection]":
+        """Give a node the reasons of all the rejections that cover it, not just the first one's.
+
+        Each reason comes once, in the order given. A node is unresolvable if any of its statuses is.
+        """
+        found = [each for each in rejections if len(each.positions)]
+        if len(found) < 2:
+            return found
+        statuses, outcomes = [Status()], np.zeros(found[0].batch_size, np.intp)
+        for rejection in found:
+            before, after = outcomes[rejection.positions], np.zeros(len(statuses), np.intp)
+            for outcome in np.bincount(before).nonzero()[0].tolist():
+                after[outcome] = len(statuses)
+                statuses.append(_both(statuses[outcome], rejection.status))
+            outcomes[rejection.positions] = after[before]
+        return [statuses[each].where(outcomes == each) for each in np.bincount(outcomes).nonzero()[0].tolist() if each]
+
 
 class PreFilterResult(Value, frozen=True):
     """From `pre_filter`: only these nodes can take the pod. All others are rejected as unresolvable."""
@@ -111,6 +129,11 @@ class Nomination(Value, frozen=True):
     """From `post_filter`: the pod is expected to fit on this node in a later attempt."""
 
     node_name: str
+
+
+def _both(one: Status, other: Status) -> Status:
+    code = Code.ERROR if Code.ERROR in (one.code, other.code) else max(one.code, other.code)
+    return Status(code, tuple(dict.fromkeys(one.reasons + other.reasons)))
 
 
 def not_a_status(result: Any) -> TypeError:

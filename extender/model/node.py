@@ -65,6 +65,14 @@ class Node(Value, frozen=True, dict=True, kw_only=True):
             total.update(pod.requests)
         return Resources(total)
 
+    @cached_property
+    def images(self) -> Mapping[str, int]:
+        """The size in bytes of each image that it has, under each of the image's names."""
+        status = schema.decode(self.json, schema.NodeImages).status or schema.ImageList()
+        return FrozenDict(
+            {shared(name): shared(image.size_bytes or 0) for image in status.images or () for name in image.names or ()}
+        )
+
     def with_pods(self, pods: "tuple[PodInfo, ...]") -> "Node":
         return msgspec.structs.replace(self, _pods=pods)
 

@@ -117,6 +117,22 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
             for index, part in enumerate(self._spec.topology_spread_constraints or ())
         )
 
+    @cached_property
+    def container_scoring_requests(self) -> Resources:
+        """What `scoring_requests` would be without the pod-level `spec.resources`."""
+        if self._spec.resources is None:
+            return self.scoring_requests
+        return read_requests(msgspec.structs.replace(self._spec, resources=None), self._part.status or _NO_STATUS)[1]
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        """One for each init container and container."""
+        return tuple(each.image for each in (*(self._spec.init_containers or ()), *(self._spec.containers or ())))
+
+    @property
+    def scheduling_gates(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self._spec.scheduling_gates or ())
+
     @property
     def failed_scheduling(self) -> bool:
         """Whether a scheduler has reported that it could not place the pod."""

@@ -132,6 +132,10 @@ class Container(Part, frozen=True):
     restart_policy: str | None = None
 
 
+class SchedulingGate(Part, frozen=True):
+    name: str = ""
+
+
 class PodSpec(Part, frozen=True):
     node_name: str | None = None
     scheduler_name: str | None = None
@@ -145,6 +149,7 @@ class PodSpec(Part, frozen=True):
     node_selector: dict[str, str] | None = None
     tolerations: list[Toleration] | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
+    scheduling_gates: list[SchedulingGate] | None = None
 
 
 class Condition(Part, frozen=True):
@@ -193,6 +198,21 @@ class Node(Part, frozen=True):
     metadata: Metadata
     spec: NodeSpec | None = None
     status: NodeStatus | None = None
+
+
+class Image(Part, frozen=True):
+    names: list[str] | None = None
+    size_bytes: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+
+
+class ImageList(Part, frozen=True):
+    images: list[Image] | None = None
+
+
+class NodeImages(Part, frozen=True):
+    """Apart from `Node`, since the images are most of a node and few plugins read them."""
+
+    status: ImageList | None = None
 
 
 class Object(Part, frozen=True):

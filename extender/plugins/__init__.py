@@ -1,7 +1,30 @@
 """The built-in plugins. They use only what `import extender` offers, so each is also an example."""
 
 from extender.plugins.defaultbinder import DefaultBinder
+from extender.plugins.imagelocality import ImageLocality
+from extender.plugins.interpodaffinity import InterPodAffinity
+from extender.plugins.nodeaffinity import NodeAffinity
+from extender.plugins.nodename import NodeName
+from extender.plugins.nodeports import NodePorts
+from extender.plugins.noderesources import NodeResourcesBalancedAllocation, NodeResourcesFit
+from extender.plugins.nodeunschedulable import NodeUnschedulable
 from extender.plugins.podtopologyspread import PodTopologySpread
 from extender.plugins.prioritysort import PrioritySort
+from extender.plugins.schedulinggates import SchedulingGates
+from extender.plugins.tainttoleration import TaintToleration
 
-__all__ = ["DefaultBinder", "PodTopologySpread", "PrioritySort"]
+__all__ = [
+    "DefaultBinder",
+    "ImageLocality",
+    "InterPodAffinity",
+    "NodeAffinity",
+    "NodeName",
+    "NodePorts",
+    "NodeResourcesBalancedAllocation",
+    "NodeResourcesFit",
+    "NodeUnschedulable",
+    "PodTopologySpread",
+    "PrioritySort",
+    "SchedulingGates",
+    "TaintToleration",
+]

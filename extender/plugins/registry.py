@@ -1,17 +1,28 @@
 """kube-scheduler's plugins by name: those that are ported, and why the others are not available."""
 
-from extender import Plugin
-from extender.plugins import DefaultBinder, PodTopologySpread, PrioritySort
+from extender import Plugin, plugins
 
-DEFAULT_WEIGHTS: dict[type[Plugin], int] = {PrioritySort: 0, PodTopologySpread: 2, DefaultBinder: 0}
+DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
+    plugins.SchedulingGates: 0,
+    plugins.PrioritySort: 0,
+    plugins.NodeUnschedulable: 0,
+    plugins.NodeName: 0,
+    plugins.TaintToleration: 3,
+    plugins.NodeAffinity: 2,
+    plugins.NodePorts: 0,
+    plugins.NodeResourcesFit: 1,
+    plugins.PodTopologySpread: 2,
+    plugins.InterPodAffinity: 2,
+    plugins.NodeResourcesBalancedAllocation: 1,
+    plugins.ImageLocality: 1,
+    plugins.DefaultBinder: 0,
+}
 """In kube-scheduler's default order, with its default score weights."""
 
 BUILT_IN = {plugin.name: plugin for plugin in DEFAULT_WEIGHTS}
 
 UNAVAILABLE = dict.fromkeys(
     (
-        *("SchedulingGates", "NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts"),
-        *("NodeResourcesFit", "InterPodAffinity", "NodeResourcesBalancedAllocation", "ImageLocality"),
         *("DefaultPreemption", "VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"),
         *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "DynamicResources"),
     ),

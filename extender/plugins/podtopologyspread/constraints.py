@@ -8,7 +8,8 @@ import numpy as np
 from marshmallow import validate
 from numpy.typing import NDArray
 
-from extender import Cluster, Mask, Node, Nodes, Pod, PodInfo, Selector, SpreadConstraint, Toleration, Watch, column
+from extender import Cluster, Mask, Nodes, Pod, PodInfo, Selector, SpreadConstraint, Watch
+from extender.plugins.tainttoleration import tolerated
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -87,7 +88,7 @@ def with_every_key(nodes: Nodes, constraints: Sequence[SpreadConstraint]) -> Mas
 def within_policies(nodes: Nodes, constraint: SpreadConstraint, pod: Pod) -> Mask:
     mask = nodes.matching(pod.required_nodes) if constraint.honors_affinity else np.ones(len(nodes), np.bool_)
     if constraint.honors_taints:
-        mask &= _tolerated(nodes, pod.tolerations)
+        mask &= tolerated(nodes, pod.tolerations)
     return mask
 
 
@@ -102,8 +103,3 @@ def is_counted(other: PodInfo, constraint: SpreadConstraint, pod: Pod) -> bool:
     if other.namespace != pod.namespace or other.terminating or not constraint.selector.requirements:
         return False
     return constraint.selector.matches(other.labels)
-
-
-@column(reads_pods=False)
-def _tolerated(node: Node, tolerations: tuple[Toleration, ...]) -> bool:
-    return all(taint.tolerated_by(tolerations) for taint in node.taints if taint.effect in ("NoSchedule", "NoExecute"))

@@ -1,0 +1,128 @@
+"""The kept sums of `@tally` functions."""
+
+import logging
+import operator
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.cluster.selector_index import SelectorIndex
+from extender.cluster.table import Table, padded
+from extender.framework.nodes import Rows
+from extender.framework.tally import Tally
+from extender.model.pod import PodInfo
+from extender.model.selectors import EVERYTHING, Selector
+
+log = logging.getLogger(__name__)
+
+MOST_TALLIES = 256
+ROWS_PER_AMOUNT = 32
+"""A key that is read gets an array once one row in this many has an amount, so memory follows the number of pods."""
+
+_LARGEST = 2**63 - 1
+
+
+class Ledger:
+    """One tally's sums, by key and row."""
+
+    def __init__(self, tally: Tally[Any], table: Table) -> None:
+        self.index = SelectorIndex()
+        self.failures: dict[str, tuple[str, str]] = {}
+        """The node and the cause for each pod that the function failed on, by UID."""
+        self._tally = tally
+        self._table = table
+        self._sums: dict[Hashable, dict[int, int]] = {}
+        self._arrays: dict[Hashable, NDArray[np.int64]] = {}
+
+    def update(self, pod: PodInfo, row: int, change: int) -> None:
+        if change < 0 and pod.uid in self.failures:
+            del self.failures[pod.uid]
+            return
+        # All of the plugin's code runs before anything changes, so that a failure leaves no half of a pod behind.
+        try:
+            entries = [
+                (key, operator.index(amount), EVERYTHING if key in self._sums else self._selector_of(key))
+                for key, amount in self._tally.function(pod)
+            ]
+        except Exception as error:
+            failure = f"node(s) had a pod with no valid {self._tally.name} ({type(error).__name__}: {error})"
+            if not self.failures:
+                log.warning("%s: %s", pod, failure)
+            if change > 0:
+                self.failures[pod.uid] = pod.node_name, failure
+            return
+        for key, amount, selector in entries:
+            if (sums := self._sums.get(key)) is None:
+                sums = self._sums[key] = {}
+                self.index.add(key, selector)
+            sums[row] = total = sums.get(row, 0) + change * amount
+            if not total:
+                del sums[row]
+            if (array := self._arrays.get(key)) is not None:
+                if row < len(array) <= 2 * ROWS_PER_AMOUNT * len(sums):
+                    array[row] = _clamped(total)
+                else:
+                    del self._arrays[key]
+        for key, _, _ in entries:
+            if key in self._sums and not self._sums[key]:
+                del self._sums[key]
+                self.index.remove(key)
+
+    def read(self, rows: Rows, keys: Sequence[Hashable]) -> NDArray[np.int64]:
+        capacity = self._table.capacity
+        arrays = []
+        scattered: dict[int, int] = {}
+        for key in keys:
+            sums = self._sums.get(key, {})
+            if key in self._arrays or len(sums) * ROWS_PER_AMOUNT > capacity:
+                array = self._arrays[key] if key in self._arrays else _spread_out(sums, capacity)
+                self._arrays[key] = padded(array, capacity)
+                arrays.append(self._arrays[key])
+            else:
+                for row, amount in sums.items():
+                    scattered[row] = scattered.get(row, 0) + amount
+        if scattered:
+            arrays.append(_spread_out(scattered, capacity))
+        return sum(arrays[1:], arrays[0])[rows] if arrays else np.zeros(len(rows), np.int64)
+
+    def _selector_of(self, key: Hashable) -> Selector:
+        selector = self._tally.selector(key) if self._tally.selector else EVERYTHING
+        if not isinstance(selector, Selector):
+            raise TypeError(f"its selector function gave {selector!r:.60}, not a Selector")
+        return selector
+
+
+class Tallies:
+    """A tally is built from the placed pods when it is first read."""
+
+    def __init__(self, table: Table, placed: Mapping[str, PodInfo]) -> None:
+        self._table = table
+        self._placed = placed
+        self._ledgers: OrderedDict[Tally[Any], Ledger] = OrderedDict()
+
+    def ledger(self, tally: Tally[Any]) -> Ledger:
+        if (ledger := self._ledgers.get(tally)) is None:
+            ledger = self._ledgers[tally] = Ledger(tally, self._table)
+            for pod in self._placed.values():
+                ledger.update(pod, self._table.row_of[pod.node_name], +1)
+            if len(self._ledgers) > MOST_TALLIES:
+                self._ledgers.popitem(last=False)
+        self._ledgers.move_to_end(tally)
+        return ledger
+
+    def update(self, pod: PodInfo, row: int, change: int) -> None:
+        for ledger in self._ledgers.values():
+            ledger.update(pod, row, change)
+
+
+def _spread_out(sums: Mapping[int, int], capacity: int) -> NDArray[np.int64]:
+    array = np.zeros(capacity, np.int64)
+    array[list(sums)] = list(map(_clamped, sums.values()))
+    return array
+
+
+def _clamped(amount: int) -> int:
+    return amount if -_LARGEST <= amount <= _LARGEST else _LARGEST if amount > 0 else -_LARGEST

@@ -1,0 +1,86 @@
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from marshmallow import ValidationError
+from numpy.typing import NDArray
+
+from extender import (
+    ClusterEvent,
+    Cycle,
+    InputError,
+    Node,
+    NodeAffinityRules,
+    Nodes,
+    NodeSelector,
+    Plugin,
+    Pod,
+    PreFilterResult,
+    Rejection,
+    Status,
+)
+from extender.plugins.hints import node_comes_to_fit, own_change
+
+ERR_REASON_POD = "node(s) didn't match Pod's node affinity/selector"
+ERR_REASON_ENFORCED = "node(s) didn't match scheduler-enforced node affinity"
+ERR_REASON_CONFLICT = "pod affinity terms conflict"
+
+
+class NodeAffinity(Plugin):
+    """Keeps a pod's `nodeSelector` and `nodeAffinity`, and the affinity that the profile adds to every pod."""
+
+    added_affinity: Mapping[str, Any] | None = None
+
+    def validate(self) -> None:
+        try:
+            _ = self._added
+        except InputError as error:
+            raise ValidationError(str(error).removeprefix("nodeAffinity").lstrip(".: "), "addedAffinity") from None
+
+    def events_to_register(self) -> list[ClusterEvent]:
+        return [node_comes_to_fit(self._fits), own_change(lambda pod: pod.required_nodes)]
+
+    def pre_filter(self, cycle: Cycle) -> Status | PreFilterResult | None:
+        required = cycle.pod.node_affinity.required
+        if required is None:
+            return None if cycle.pod.node_selector or self._added.required else Status.skip()
+        if (names := _pinned_names(required)) is None:
+            return None
+        return PreFilterResult(names) if names else Status.unresolvable(ERR_REASON_CONFLICT)
+
+    def filter_nodes(self, cycle: Cycle, nodes: Nodes) -> Iterator[Rejection]:
+        if self._added.required:
+            yield Status.unresolvable(ERR_REASON_ENFORCED).where(~nodes.matching(self._added.required))
+        yield Status.unresolvable(ERR_REASON_POD).where(~nodes.matching(cycle.pod.required_nodes))
+
+    def pre_score(self, cycle: Cycle, nodes: Nodes) -> Status | None:
+        return None if cycle.pod.node_affinity.preferred or self._added.preferred else Status.skip()
+
+    def score_nodes(self, cycle: Cycle, nodes: Nodes) -> NDArray[np.int64]:
+        scores = np.zeros(len(nodes), np.int64)
+        for term in self._added.preferred + cycle.pod.node_affinity.preferred:
+            scores += term.weight * nodes.matching(term)
+        return scores
+
+    def normalize_score(self, cycle: Cycle, nodes: Nodes, scores: NDArray[Any]) -> NDArray[Any]:
+        normalized: NDArray[Any] = 100 * scores // (scores.max(initial=0) or 1)
+        return normalized
+
+    @cached_property
+    def _added(self) -> NodeAffinityRules:
+        return NodeAffinityRules.parse(self.added_affinity or {})
+
+    def _fits(self, pod: Pod, node: Node) -> bool:
+        return all(each.matches(node) for each in (self._added.required, pod.required_nodes) if each)
+
+
+def _pinned_names(required: NodeSelector) -> set[str] | None:
+    """The only nodes that can match, if every term names its own."""
+    names: set[str] = set()
+    for term in required.terms:
+        pins = [set(each.values) for each in term.fields.requirements if each.operator == "In"]
+        if not pins:
+            return None
+        names |= set.intersection(*pins)
+    return names if required.terms else None

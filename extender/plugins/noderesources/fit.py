@@ -1,0 +1,88 @@
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from marshmallow import validate
+
+from extender import Action, ClusterEvent, Cycle, Node, Nodes, Plugin, Pod, PodInfo, Rejection, Status
+from extender.plugins.noderesources.strategies import ScoringStrategy
+from extender.plugins.noderesources.usage import (
+    BASIC,
+    CPU_AND_MEMORY,
+    POD_COUNT,
+    Amounts,
+    allocatable,
+    is_extended,
+    is_scalar,
+    requested,
+    usages,
+)
+
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?\Z"
+_NAME = validate.Regexp(
+    re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}"), error="must be a name such as example.com/gpu"
+)
+_GROUP = validate.Regexp(_WORD, error="must be the part of a name before the slash, such as example.com")
+_TOO_MANY_PODS = Status.unschedulable("Too many pods")
+
+
+class NodeResourcesFit(Plugin):
+    """Keeps a pod off nodes that lack room for its requests, and scores nodes by how full they would be."""
+
+    ignored_resources: Sequence[Annotated[str, _NAME]] | None = ()
+    ignored_resource_groups: Sequence[Annotated[str, _GROUP]] | None = ()
+    scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
+
+    reads_pods = True
+
+    def events_to_register(self) -> list[ClusterEvent]:
+        return [
+            ClusterEvent("Pod", Action.UPDATE | Action.DELETE, _makes_room),
+            ClusterEvent("Node", Action.ADD | Action.UPDATE, self._offers_more),
+        ]
+
+    def pre_filter(self, cycle: Cycle) -> Status | None:
+        """There is nothing to prepare, but kube-scheduler's profiles may name this plugin at preFilter."""
+
+    def filter_nodes(self, cycle: Cycle, nodes: Nodes) -> Iterator[Rejection]:
+        yield from Rejection.merged(self._shortages(cycle.pod, nodes))
+
+    def pre_score(self, cycle: Cycle, nodes: Nodes) -> Status | None:
+        """The same for preScore."""
+
+    def score_nodes(self, cycle: Cycle, nodes: Nodes) -> Amounts:
+        resources = self.scoring_strategy.resources or CPU_AND_MEMORY
+        # kube-scheduler 1.34 leaves out this pod's pod-level requests here, though not those of the placed pods.
+        wanted = cycle.pod.container_scoring_requests
+        return self.scoring_strategy.scores(usages(nodes, resources, wanted, assuming=True), len(nodes))
+
+    def _shortages(self, pod: Pod, nodes: Nodes) -> Iterator[Rejection]:
+        yield _TOO_MANY_PODS.where(requested(nodes, POD_COUNT) >= allocatable(nodes, "pods"))
+        for name in self._checked(pod):
+            amount, capacity = pod.requests[name], allocatable(nodes, name)
+            short = Status.unschedulable(f"Insufficient {name}").where(capacity - requested(nodes, name) < amount)
+            if len(short.positions):
+                yield short
+                yield Status.unresolvable(*short.status.reasons).where(capacity < amount)
+
+    def _checked(self, pod: Pod) -> list[str]:
+        others = sorted(name for name in pod.requests if name not in BASIC and self._counts(name))
+        return [name for name in (*BASIC, *others) if pod.requests[name]]
+
+    def _counts(self, name: str) -> bool:
+        ignored = name in (self.ignored_resources or ()) or name.split("/")[0] in (self.ignored_resource_groups or ())
+        return is_scalar(name) and not (ignored and is_extended(name))
+
+    def _offers_more(self, pod: Pod, old: Node | None, new: Node) -> bool:
+        names = self._checked(pod)
+        if any(new.allocatable[name] < pod.requests[name] for name in names):
+            return False
+        return old is None or any(new.allocatable[name] > old.allocatable[name] for name in ("pods", *names))
+
+
+def _makes_room(pod: Pod, old: PodInfo, new: PodInfo | None) -> bool:
+    if not old.node_name and old.uid != pod.uid:
+        return False
+    if new is None:
+        return bool(old.node_name)
+    return any(new.requests[name] < old.requests[name] for name in pod.requests | old.requests)
