@@ -7,7 +7,10 @@ from pathlib import Path
 
 import click
 
-NAMES = ("spread",)
+NAMES = (
+    "spread",
+    "proxy",
+)
 
 
 @click.command()

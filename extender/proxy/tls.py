@@ -25,8 +25,9 @@ def client_context(config: ExtenderConfig) -> ssl.SSLContext:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     elif _has_ca(tls):
+        authorities = _pem(tls.ca_data, tls.ca_file).decode("ascii", errors="ignore")
         try:
-            context.load_verify_locations(cadata=_pem(tls.ca_data, tls.ca_file).decode("ascii", errors="ignore"))
+            context.load_verify_locations(cadata=authorities)
         except (ssl.SSLError, ValueError):
             raise InputError(
                 f"tlsConfig: {'caData' if tls.ca_data else tls.ca_file} holds no PEM certificate"
