@@ -9,6 +9,7 @@ import click
 
 NAMES = (
     "spread",
+    "default_plugins",
     "proxy",
 )
 

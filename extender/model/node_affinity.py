@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from extender.errors import InputError
 from extender.model import schema
 from extender.model.frozen import Value
@@ -45,11 +47,14 @@ class NodeAffinityRules(Value, frozen=True):
     preferred: tuple[NodeTerm, ...] = ()
 
     @staticmethod
-    def parse(manifest: Mapping[str, Any]) -> "NodeAffinityRules":
-        return read_node_affinity(schema.convert(manifest, schema.NodeAffinity, "nodeAffinity"), "nodeAffinity")
+    def parse(manifest: Mapping[str, Any], path: str = "nodeAffinity") -> "NodeAffinityRules":
+        """For configuration, so stricter than with a pod: any unknown field or invalid term is an InputError."""
+        part = schema.convert(manifest, schema.NodeAffinity, path)
+        schema.refuse_unknown_fields(manifest, msgspec.to_builtins(part), path)
+        return read_node_affinity(part, path, strict=True)
 
 
-def read_node_affinity(part: schema.NodeAffinity | None, path: str) -> NodeAffinityRules:
+def read_node_affinity(part: schema.NodeAffinity | None, path: str, strict: bool = False) -> NodeAffinityRules:
     if part is None:
         return NodeAffinityRules()
     required = part.required_during_scheduling_ignored_during_execution
@@ -58,12 +63,14 @@ def read_node_affinity(part: schema.NodeAffinity | None, path: str) -> NodeAffin
         for index, each in enumerate(part.preferred_during_scheduling_ignored_during_execution or ())
     )
     return NodeAffinityRules(
-        None if required is None else _required(required, f"{path}.requiredDuringSchedulingIgnoredDuringExecution"),
+        None
+        if required is None
+        else _required(required, f"{path}.requiredDuringSchedulingIgnoredDuringExecution", strict),
         tuple(preferred),
     )
 
 
-def _required(part: schema.NodeTerms, path: str) -> NodeSelector:
+def _required(part: schema.NodeTerms, path: str, strict: bool) -> NodeSelector:
     """kube-scheduler lets a pod through on a valid term even if another is invalid, so one valid term is enough."""
     terms, errors = [], []
     for index, term in enumerate(part.node_selector_terms or ()):
@@ -71,7 +78,7 @@ def _required(part: schema.NodeTerms, path: str) -> NodeSelector:
             terms.append(_term(term, f"{path}.nodeSelectorTerms[{index}]"))
         except InputError as error:
             errors.append(error)
-    if errors and not terms:
+    if errors and (strict or not terms):
         raise errors[0]
     return NodeSelector(tuple(terms))
 

@@ -134,6 +134,11 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
         return tuple(each.name for each in self._spec.scheduling_gates or ())
 
     @property
+    def nominated_node_name(self) -> str:
+        """Where a preemption has made room for it, or is making room."""
+        return (self._part.status or _NO_STATUS).nominated_node_name or ""
+
+    @property
     def failed_scheduling(self) -> bool:
         """Whether a scheduler has reported that it could not place the pod."""
         conditions = (self._part.status or _NO_STATUS).conditions or ()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from extender.errors import InputError
+from extender.errors import InputError, suggestion
 
 T = TypeVar("T")
 Amounts = dict[str, str | int | float]
@@ -165,6 +165,7 @@ class ContainerStatus(Part, frozen=True):
 
 
 class PodStatus(Part, frozen=True):
+    nominated_node_name: str | None = None
     phase: str | None = None
     start_time: str | None = None
     conditions: list[Condition] | None = None
@@ -237,6 +238,18 @@ def convert(manifest: object, into: type[T], path: str = "") -> T:
         return msgspec.convert(manifest, into)
     except msgspec.ValidationError as error:
         raise InputError(_located(error, path)) from None
+
+
+def refuse_unknown_fields(given: object, read: object, path: str) -> None:
+    """Compare a manifest with what was read from it, and raise an InputError for the first field that was skipped."""
+    if isinstance(given, Mapping) and isinstance(read, Mapping):
+        for key, value in given.items():
+            if key not in read:
+                raise InputError(f"{path}.{key}: unknown field{suggestion(str(key), read)}")
+            refuse_unknown_fields(value, read[key], f"{path}.{key}")
+    elif isinstance(given, list | tuple) and isinstance(read, list | tuple):
+        for index, (one, other) in enumerate(zip(given, read, strict=True)):
+            refuse_unknown_fields(one, other, f"{path}[{index}]")
 
 
 def strings(mapping: Mapping[str, str | None] | None) -> Mapping[str, Any]:

@@ -36,7 +36,8 @@ class NodeAffinity(Plugin):
         try:
             _ = self._added
         except InputError as error:
-            raise ValidationError(str(error).removeprefix("nodeAffinity").lstrip(".: "), "addedAffinity") from None
+            path, _, problem = str(error).partition(": ")
+            raise ValidationError(problem, path) from None
 
     def events_to_register(self) -> list[ClusterEvent]:
         return [node_comes_to_fit(self._fits), own_change(lambda pod: pod.required_nodes)]
@@ -69,7 +70,7 @@ class NodeAffinity(Plugin):
 
     @cached_property
     def _added(self) -> NodeAffinityRules:
-        return NodeAffinityRules.parse(self.added_affinity or {})
+        return NodeAffinityRules.parse(self.added_affinity or {}, "addedAffinity")
 
     def _fits(self, pod: Pod, node: Node) -> bool:
         return all(each.matches(node) for each in (self._added.required, pod.required_nodes) if each)

@@ -6,7 +6,7 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extender import Node, Pod, Requirement, Selector, column
+from extender import Node, Pod, Requirement, Selector, column, tally
 from extender.cluster.cache import Cache
 from extender.cluster.needs import Needs
 from extender.testing import node, pod
@@ -44,6 +44,12 @@ def load(node) -> int:
 @column(reads_pods=False)
 def label(node, key) -> str:
     return node.labels.get(key)
+
+
+@tally(selector=lambda key: SELECTORS[key])
+def claims(pod):
+    """Two of the selectors' positions, which vary with the pod."""
+    return [(pod.requests["cpu"] // 1000, 2), (sum(map(ord, pod.name + pod.node_name)) % len(SELECTORS), 1)]
 
 
 def make_pod(name, labels, node_name, state="Running"):
@@ -113,6 +119,7 @@ class World:
         assert [set(each.pods) for each in nodes] == list(map(set, pods))
         assert load(nodes).tolist() == [sum(each.requests["cpu"] for each in group) for group in pods]
         assert label(nodes, "k").tolist() == [each.get("k") for each in labels]
+        self.check_tally(nodes, pods, placed)
         topology = nodes.topology("k")
         assert topology.ids.tolist() == [topology.id_of[each["k"]] if "k" in each else 0 for each in labels]
         assert set(topology.id_of) == {each["k"] for each in labels if "k" in each}
@@ -128,6 +135,15 @@ class World:
             counts = nodes.count_pods(selector, namespaces, terminating=terminating)
             assert counts.tolist() == list(map(counted.count, nodes.names))
 
+    def check_tally(self, nodes, pods, placed):
+        entries = [[entry for each in group for entry in claims.function(each)] for group in pods]
+        for keys in [*([key] for key in range(len(SELECTORS))), [1, 2, 3]]:
+            assert claims(nodes, *keys).tolist() == [sum(n for key, n in each if key in keys) for each in entries]
+        live = sorted({key for each in placed for key, _ in claims.function(each)})
+        assert sorted(claims.keys(nodes)) == live
+        for labels in ({}, {"k": "1", "j": "2"}, {"k": "2"}):
+            assert sorted(claims.keys(nodes, labels)) == [key for key in live if SELECTORS[key].matches(labels)]
+
     def _forget(self, name):
         self.placed.pop(name, None)
         self.reservations.pop(name, None)
@@ -139,11 +155,15 @@ class World:
     st.lists(st.tuples(STEPS, st.integers(0, 3)), min_size=15, max_size=40),
     st.sampled_from([1, 2, 512]),
 )
-def test_counts_columns_and_topologies_equal_a_recount_after_any_changes(queries, steps, room):
+def test_counts_columns_tallies_and_topologies_equal_a_recount_after_any_changes(queries, steps, room):
     world = World()
     world.put_node("a", {"k": "1"})
     world.put_node("b", {})
-    with patch("extender.cluster.counts.MOST_QUERIES", room), patch("extender.cluster.columns.MOST_COLUMNS", room):
+    with (
+        patch("extender.cluster.counts.MOST_QUERIES", room),
+        patch("extender.cluster.columns.MOST_COLUMNS", room),
+        patch("extender.cluster.tallies.ROWS_PER_AMOUNT", 8 * room),
+    ):
         for (action, *subjects), reads in steps:
             getattr(world, action)(*subjects)
             if reads:

@@ -1,0 +1,39 @@
+"""The default plugins against what kube-scheduler 1.34.3 decided in random clusters.
+
+A recording holds a profile, a cluster and probe pods. For each probe it has the nodes that were offered to an
+extender, the count of each reason in the pod's condition, and the weighted scores from the scheduler's log.
+"""
+
+import gzip
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from extender.plugins.registry import DEFAULT_WEIGHTS
+from extender.testing import Sandbox
+
+WEIGHTS = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
+
+
+@pytest.fixture(params=["least-allocated", "most-allocated", "requested-to-capacity-ratio"])
+def recording(request):
+    return json.loads(gzip.decompress((Path(__file__).parent / f"recordings/{request.param}.json.gz").read_bytes()))
+
+
+def test_nodes_reasons_and_scores_equal_kube_schedulers(recording):
+    sandbox = Sandbox(recording["cluster"], profile=recording["profile"])
+    assert len(recording["probes"]) == 40
+    for probe in recording["probes"]:
+        outcome = sandbox.evaluate(probe["pod"])
+        scores = {
+            plugin: {name: score * WEIGHTS[plugin] for name, score in by_node.items()}
+            for plugin, by_node in outcome.scores.items()
+        }
+        ours = {
+            "feasible": sorted(outcome.feasible),
+            "reasons": Counter(reason for status in outcome.statuses.values() for reason in status.reasons),
+            "scores": scores if len(outcome.feasible) > 1 else {},
+        }
+        assert ours == {key: probe[key] for key in ours}, probe["pod"]["metadata"]["name"]
