@@ -52,7 +52,7 @@ class _Editor:
         """Each is a step towards `wanted` from the text as it stands, so only one may be applied."""
         if value == wanted:
             return
-        if span.kind == "mapping" and isinstance(wanted, dict):
+        if span.kind == "mapping" and isinstance(wanted, dict) and wanted:
             yield from self._in_mapping(span, value, wanted)
         elif span.kind == "sequence" and isinstance(wanted, list) and 0 < len(value) <= len(wanted):
             for child, item, wanted_item in zip(span.children, value, wanted, strict=False):
@@ -65,23 +65,25 @@ class _Editor:
             yield _Splice(span.body, span.end, gap + self._bracketed(wanted, span.start, in_brackets=in_brackets))
 
     def _in_mapping(self, span: Span, value: dict[str, Any], wanted: dict[str, Any]) -> Iterator[_Splice]:
+        if merged := span.child("<<"):
+            # kube-scheduler takes a key that overrides a merged one for a duplicate, so the merged one has to change.
+            inherited = {key: each for key, each in value.items() if not span.child(key)}
+            kept = {key: wanted[key] for key in inherited if key in wanted}
+            yield from self.splices(merged, inherited, kept, in_brackets=True)
         previous = None
         for key, inner in wanted.items():
             child = span.child(key)
             if child is None:
-                if key not in value or value[key] != inner:
+                if key not in value:
                     yield self._insert(span, previous, key, inner)
                 continue
             if not (span.style or value[key]) and isinstance(inner, list) and inner:
                 yield self._fill(span, child, block_pair(key, inner)[1:])
             yield from self.splices(child, value[key], inner, in_brackets=bool(span.style))
             previous = child
-        for key in [key for key in value if key not in wanted]:
-            if child := span.child(key):
+        for key in value:
+            if key not in wanted and (child := span.child(key)):
                 yield self._remove(span, span.children.index(child))
-            elif merged := span.child("<<"):
-                kept = {name: each for name, each in value.items() if name in wanted and not span.child(name)}
-                yield _Splice(merged.body, merged.end, inline(kept))
 
     def _insert(self, mapping: Span, after: Span | None, key: str, value: object) -> _Splice:
         if not mapping.style:
@@ -139,14 +141,14 @@ class _Editor:
         rest = text[end : line_end(text, end)]
         if rest.strip()[:1] not in ("", "#"):
             return _Splice(start, end)
+        if mapping.style and not self._starts_line(start):  # The comment may be about the rest of the line.
+            return _Splice(start if rest else len(text[:start].rstrip(" \t")), end)
         end += len(rest)
         if self._starts_line(start):
             start = line_start(text, start)
             if following := LINE_BREAK.match(text, end):
                 return _Splice(start, following.end())
             return _Splice(len(text[:start].removesuffix("\n").removesuffix("\r")), end)
-        if mapping.style:
-            return _Splice(len(text[:start].rstrip(" \t")), end)
         return _Splice(start, len(text) - len(text[end:].lstrip()))  # What follows moves up beside the dash.
 
     def _margin(self, position: int) -> str:

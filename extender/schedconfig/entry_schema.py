@@ -37,9 +37,9 @@ def url_problem(url: str) -> str:
 
 
 def _timeout(value: object) -> float:
-    if type(value) is int:
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
         if 0 < value < _MILLISECOND:
-            raise ValidationError(f"a bare number counts nanoseconds; for seconds write {value}s")
+            raise ValidationError(f"a bare number counts nanoseconds; for seconds write {value:g}s")
         seconds = value / 1e9
     else:
         try:
@@ -109,7 +109,7 @@ class EntrySchema(_GoStruct):
     prioritize = fields.String(data_key="prioritizeVerb")
     preempt = fields.String(data_key="preemptVerb")
     bind = fields.String(data_key="bindVerb")
-    weight = fields.Integer(strict=True)
+    weight = fields.Integer(strict=True, error_messages={"invalid": "expected a whole number, without quotes"})
     enable_https = _flag("enableHTTPS")
     tls = fields.Nested(_Tls, data_key="tlsConfig")
     timeout = fields.Function(deserialize=_timeout, data_key="httpTimeout")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from extender.documents import read_file
-from extender.errors import InputError
+from extender.errors import InputError, suggestion
 from extender.schedconfig.entry_schema import spelling
 from extender.schedconfig.extenders import ExtenderConfig, parse_extender
 from extender.schedconfig.layout import Span, Steps, lay_out, line_number
@@ -68,8 +68,19 @@ class SchedulerConfig:
 
     def extenders(self) -> list[ExtenderConfig]:
         key = extenders_key(self.values)
+        if key not in self.values:
+            self._refuse_stray_extenders()
         entries = extender_entries(self.values, self.where(key))
         return [parse_extender(entry, self.where(key, index)) for index, entry in enumerate(entries)]
+
+    def _refuse_stray_extenders(self) -> None:
+        """A misspelt or misplaced key would otherwise read as a config with no extenders."""
+        for key in self.values:
+            if nearest := suggestion(key, ["extenders"]):
+                raise InputError(f"{self.where(key)}: unknown field{nearest}")
+        for steps, _ in _walk(self.values, ()):
+            if steps[-1:] == ("extenders",):
+                raise InputError(f"{self.where(*steps)}: belongs at the top level; check its indentation")
 
 
 def extenders_key(values: Mapping[str, Any]) -> str:
@@ -101,8 +112,9 @@ def find_configs(text: str, source: str) -> list[SchedulerConfig]:
         found = ", ".join(search.others[:5]) + (" and more" if search.others[5:] else "") or "no objects"
         raise InputError(f"{source}: no {KIND} or scheduler {POLICY}, bare or in a ConfigMap; found {found}")
     for config in configs:
-        if (steps := next(_placeholders(config.values, ()), None)) is not None:
-            raise InputError(f"{config.where(*steps)}: {_RENDER_IT}")
+        for steps, value in _walk(config.values, ()):
+            if isinstance(value, str) and _TEMPLATE.search(value):  # Within a string a template is valid YAML.
+                raise InputError(f"{config.where(*steps)}: {_RENDER_IT}")
     return configs
 
 
@@ -175,10 +187,9 @@ def _kind(values: Mapping[str, Any]) -> str:
     return KIND if "extenders" in keys or version.startswith(_GROUP) else ""
 
 
-def _placeholders(value: object, steps: Steps) -> Iterator[Steps]:
-    """Templates that are valid YAML all the same, being inside strings. A plugin's arguments may hold real ones."""
-    if isinstance(value, str) and _TEMPLATE.search(value):
-        yield steps
-    elif isinstance(value, dict | list) and steps[-1:] != ("args",):
+def _walk(value: object, steps: Steps) -> Iterator[tuple[Steps, object]]:
+    """Every value but those within a plugin's arguments, which may be anything."""
+    yield steps, value
+    if isinstance(value, dict | list) and steps[-1:] != ("args",):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _placeholders(inner, (*steps, step))
+            yield from _walk(inner, (*steps, step))
