@@ -7,6 +7,7 @@ from extender.cluster.cache import Cache
 from extender.cluster.manifests import Manifest
 from extender.cluster.memory import MemoryCluster
 from extender.cluster.needs import Needs
+from extender.engine.clock import Clock
 from extender.engine.engine import Engine
 from extender.engine.loading import Catalog
 from extender.engine.profile import Profile, build_profile
@@ -21,6 +22,9 @@ PluginSpec: TypeAlias = str | type[Plugin] | Plugin
 
 BEHIND_KUBE_SCHEDULER = ("DefaultBinder",)
 """The base set of an extender: kube-scheduler has run its own plugins already."""
+
+STANDALONE = tuple(plugin.name for plugin in DEFAULT_WEIGHTS)
+"""The base set of `schedule` and `simulate`: kube-scheduler's own."""
 
 _WEIGHTS = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
 
@@ -43,10 +47,10 @@ def live_engine(profiles: Sequence[Profile], client: ApiClient) -> Engine:
     return Engine(profiles, LiveCluster(_cache(profiles), client))
 
 
-def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest]) -> Engine:
+def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest], clock: Clock | None = None) -> Engine:
     cluster = MemoryCluster(_cache(profiles))
     cluster.load(manifests)
-    return Engine(profiles, cluster)
+    return Engine(profiles, cluster, clock)
 
 
 def _cache(profiles: Sequence[Profile]) -> Cache:

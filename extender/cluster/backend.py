@@ -35,3 +35,6 @@ class Backend(Protocol):
         """Returns the patched pod."""
 
     def evict(self, pod: PodInfo) -> None: ...
+
+    def preempt(self, victim: PodInfo, preemptor: Pod, *, waiting: bool) -> None:
+        """Delete a victim, and say why. One that was only `waiting` on a permit has been rejected, and stays."""

@@ -105,6 +105,10 @@ class MemoryCluster:
                 self._adopted.pop(str(pod), None)
                 self.cache.remove("Pod", pod.uid)
 
+    def preempt(self, victim: PodInfo, preemptor: Pod, *, waiting: bool) -> None:
+        if not waiting:
+            self.evict(victim)
+
     def _reads(self, manifest: Manifest) -> bool:
         watch = self.cache.needs.watches.get(manifest.kind)
         if watch is None:

@@ -4,6 +4,7 @@ from collections.abc import Container
 from types import TracebackType
 
 from extender.cluster.cache import Cache
+from extender.engine.clock import Clock
 from extender.engine.failures import AttemptError, plugin_failure
 from extender.engine.profile import Profile
 from extender.framework.cycle import Cycle, CycleState
@@ -16,10 +17,11 @@ SUCCESS = Status.success()
 
 
 class ActiveCycle(Cycle):
-    def __init__(self, pod: Pod, profile: Profile, cache: Cache, record: Recorder) -> None:
+    def __init__(self, pod: Pod, profile: Profile, cache: Cache, clock: Clock, record: Recorder) -> None:
         super().__init__(pod, cache.view, CycleState(), record)
         self.profile = profile
         self.cache = cache
+        self.clock = clock
         self.pre_filtered: dict[Plugin, Status | PreFilterResult] = {}
         self.unreadable: dict[Plugin, dict[str, str]] = {}
         """The nodes for which a column that the plugin read has no value, and why."""
@@ -34,7 +36,7 @@ class ActiveCycle(Cycle):
 
     def fork(self) -> "ActiveCycle":
         """A copy that can be changed freely and leaves no record."""
-        other = ActiveCycle(self.pod, self.profile, self.cache, discard)
+        other = ActiveCycle(self.pod, self.profile, self.cache, self.clock, discard)
         try:
             other.state = self.state.clone()
         except Exception as error:

@@ -59,7 +59,7 @@ class Binding:
             self._undo()
             raise
         if timeouts:
-            self.wait = Wait(self.cycle.pod, self.node.name, timeouts)
+            self.wait = Wait(self.cycle.pod, self.node.name, timeouts, self.cycle.clock)
 
     def await_permit(self) -> None:
         if self.wait is not None and (rejection := self.wait.outcome()):

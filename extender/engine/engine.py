@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from extender.cluster.backend import Backend
 from extender.engine.active import ActiveCycle
 from extender.engine.binding import Binding
+from extender.engine.clock import Clock, RealClock
 from extender.engine.failures import AttemptError, describe, plugin_failure
 from extender.engine.handle import EngineHandle
+from extender.engine.nominations import Nominations
+from extender.engine.preemptions import Preemptions
 from extender.engine.profile import Profile
 from extender.errors import InputError
 from extender.framework.plugin import Plugin
@@ -19,12 +22,15 @@ _STOPPING = "kube-extender is shutting down"
 
 
 class Engine:
-    def __init__(self, profiles: Sequence[Profile], backend: Backend) -> None:
+    def __init__(self, profiles: Sequence[Profile], backend: Backend, clock: Clock | None = None) -> None:
         self.profiles = {profile.scheduler_name: profile for profile in profiles}
         self.backend = backend
         self.cache = backend.cache
         self.bindings: dict[str, Binding] = {}
-        self.handle = EngineHandle(backend, self.bindings)
+        self.clock = clock or RealClock()
+        self.nominations = Nominations()
+        self.preemptions = Preemptions(backend, self.bindings, self.clock)
+        self.handle = EngineHandle(backend, self.bindings, self.clock, self.nominations, self.preemptions)
         self._started: list[Plugin] = []
         self._stopping = False
         self.cache.listeners.append(self._on_change)
@@ -50,6 +56,7 @@ class Engine:
 
     def stop(self) -> None:
         self.drain()
+        self.clock.stop()
         while self._started:
             plugin = self._started.pop()
             try:
@@ -74,7 +81,7 @@ class Engine:
             raise AttemptError(reason)
         if pod.defect:
             raise AttemptError(f"the pod is invalid: {pod.defect}")
-        return ActiveCycle(pod, self.profile_for(pod), self.cache, record)
+        return ActiveCycle(pod, self.profile_for(pod), self.cache, self.clock, record)
 
     @contextmanager
     def deciding(self, pod: Pod) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from extender.framework.status import Code, Nomination, PreFilterResult, Rejecti
 
 UNKNOWN_NODE = Status.unresolvable("node(s) were not in the extender's cache")
 _PASSED = Verdict("", SUCCESS)
+
+
+class PostFiltered(NamedTuple):
+    nominated: str | None
+    """Empty to clear the pod's nomination, and None to leave it."""
+    message: str
 
 
 def run_pre_filter(cycle: ActiveCycle) -> None:
@@ -79,10 +86,10 @@ def filter_one(cycle: ActiveCycle, node_name: str) -> Verdict:
     return record.verdicts[int(record.outcomes[0])]
 
 
-def run_post_filter(cycle: ActiveCycle, filtered: FilterRecord) -> str:
-    """The name of the node that a plugin nominated, if any."""
+def run_post_filter(cycle: ActiveCycle, filtered: FilterRecord) -> PostFiltered:
+    outcome = PostFiltered(None, "")
     if not cycle.profile.at["post_filter"]:
-        return ""
+        return outcome
     statuses = [verdict.status for verdict in filtered.verdicts]
     rejected: Mapping[str, Status] = dict(
         zip(filtered.node_names, map(statuses.__getitem__, filtered.outcomes), strict=True)
@@ -90,13 +97,19 @@ def run_post_filter(cycle: ActiveCycle, filtered: FilterRecord) -> str:
     for plugin in cycle.profile.at["post_filter"]:
         with cycle.running(plugin, "post_filter"):
             result = plugin.post_filter(cycle, rejected)
-            status = SUCCESS if isinstance(result, Nomination) else checked(result)
-        nominated = result.node_name if isinstance(result, Nomination) else ""
+            status = _nomination_status(result) if isinstance(result, Nomination) else checked(result)
+        nominated = result.node_name if isinstance(result, Nomination) else outcome.nominated
         cycle.record(HookRecord("post_filter", plugin.name, status))
-        cycle.record(PostFilterRecord(plugin.name, filtered.node_names, nominated))
+        cycle.record(PostFilterRecord(plugin.name, filtered.node_names, nominated or ""))
         if result is not None and status.code != Code.UNSCHEDULABLE:
-            return nominated
-    return ""
+            return PostFiltered(nominated, status.message)
+        outcome = PostFiltered(nominated, ", ".join(filter(None, (outcome.message, status.message))))
+    return outcome
+
+
+def _nomination_status(nomination: Nomination) -> Status:
+    code = Code.SUCCESS if nomination.node_name else Code.UNSCHEDULABLE
+    return Status(code, (nomination.message,) if nomination.message else ())
 
 
 def _pre_filter_verdict(cycle: ActiveCycle, nodes: Nodes) -> tuple[Verdict, Mask] | None:

@@ -1,12 +1,17 @@
 """What plugins can do."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from extender.cluster.backend import Backend
 from extender.engine.active import ActiveCycle
 from extender.engine.binding import Binding
+from extender.engine.clock import Clock
 from extender.engine.dryrun import dry_run
+from extender.engine.failures import plugin_failure
+from extender.engine.nominations import Nominations
+from extender.engine.preemptions import Preemptions
 from extender.engine.waiting import Wait
 from extender.framework.cycle import Cycle
 from extender.framework.status import Status
@@ -17,11 +22,23 @@ from extender.model.pod import Pod, PodInfo
 class EngineHandle:
     """Implements `Handle`."""
 
-    def __init__(self, backend: Backend, bindings: Mapping[str, Binding]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        bindings: Mapping[str, Binding],
+        clock: Clock,
+        nominations: Nominations,
+        preemptions: Preemptions,
+    ) -> None:
+        self.activators: list[Callable[[Iterable[PodInfo]], None]] = []
+        """The standalone scheduler's queue, if there is one."""
         self.cluster = backend.cache.view
         self._backend = backend
         self._cache = backend.cache
         self._bindings = bindings
+        self._clock = clock
+        self._nominations = nominations
+        self._preemptions = preemptions
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str] | None = None) -> None:
         self._backend.bind(pod, node_name, annotations or {})
@@ -33,8 +50,34 @@ class EngineHandle:
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> None:
         self._amend(self._backend.patch_pod(pod, patch))
 
-    def evict(self, pod: PodInfo) -> None:
-        self._backend.evict(pod)
+    def evict(self, pod: PodInfo, *, preempted_by: Pod | None = None) -> None:
+        if preempted_by is None:
+            self._backend.evict(pod)
+        else:
+            self._preemptions.begin(pod, preempted_by)
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> None:
+        def call() -> None:
+            with self._cache.lock:
+                try:
+                    callback()
+                except Exception as error:
+                    plugin_failure(getattr(callback, "__qualname__", "code"), "call_later", error)
+
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"a delay must be finite and 0 seconds or more, not {seconds!r}")
+        self._clock.call_later(seconds, call)
+
+    def activate(self, pods: Iterable[PodInfo]) -> None:
+        for activate in self.activators:
+            activate(pods)
+
+    def nominated_pods(self, node_name: str) -> list[Pod]:
+        with self._cache.lock:
+            return self._nominations.on(node_name)
 
     def waiting_pod(self, uid: str) -> Wait | None:
         with self._cache.lock:
@@ -49,8 +92,14 @@ class EngineHandle:
         self, cycle: Cycle, node: Node, *, without: Iterable[PodInfo] = (), adding: Iterable[PodInfo] = ()
     ) -> Status:
         assert isinstance(cycle, ActiveCycle)
+        leaving, arriving = list(without), list(adding)
         with self._cache.lock:
-            return dry_run(cycle, node, list(without), list(adding)).status
+            if nominees := self._nominations.ahead_of(cycle.pod, node.name):
+                crowded = dry_run(cycle, node, leaving, [*arriving, *nominees]).status
+                if not crowded.is_success:
+                    return crowded
+            # Nominees may never arrive, so the pod's affinity cannot rest on them.
+            return dry_run(cycle, node, leaving, arriving).status
 
     def _amend(self, pod: PodInfo) -> None:
         """Show a write to a reserved pod at once; the next cycle may come before the watch does."""

@@ -1,9 +1,10 @@
 """Pods that `permit` plugins are holding back."""
 
 import threading
-import time
 from collections.abc import Mapping
+from functools import partial
 
+from extender.engine.clock import Clock, Task
 from extender.framework.records import Verdict
 from extender.framework.status import Status
 from extender.model.duration import format_duration
@@ -16,50 +17,60 @@ LONGEST_WAIT = 15 * 60.0
 class Wait:
     """Implements `WaitingPod`. The first of the last allow, a rejection and a timeout decides."""
 
-    def __init__(self, pod: Pod, node_name: str, timeouts: Mapping[str, float]) -> None:
+    def __init__(self, pod: Pod, node_name: str, timeouts: Mapping[str, float], clock: Clock) -> None:
         self.pod = pod
         self.node_name = node_name
-        self._began = time.monotonic()
-        self._timeouts = {plugin: min(seconds, LONGEST_WAIT) for plugin, seconds in timeouts.items()}
         self._rejection: Verdict | None = None
+        self._sequel: Task | None = None
         self._changed = threading.Condition()
+        with self._changed:
+            limited = {plugin: min(seconds, LONGEST_WAIT) for plugin, seconds in timeouts.items()}
+            self._timers = {
+                plugin: clock.call_later(seconds, partial(self._time_out, plugin, seconds))
+                for plugin, seconds in limited.items()
+            }
 
     @property
     def pending_plugins(self) -> list[str]:
         with self._changed:
-            self._expire()
-            return list(self._timeouts)
+            return list(self._timers)
 
     def allow(self, plugin: str) -> None:
         with self._changed:
-            self._expire()
-            self._timeouts.pop(plugin, None)
-            self._changed.notify_all()
+            if timer := self._timers.pop(plugin, None):
+                timer.cancel()
+                if not self._timers:
+                    self._announce()
 
     def reject(self, plugin: str, message: str) -> None:
         with self._changed:
-            self._expire()
-            self._end(plugin, message)
+            if self._timers:
+                while self._timers:
+                    self._timers.popitem()[1].cancel()
+                self._rejection = Verdict(plugin, Status.unschedulable(message))
+                self._announce()
 
     def outcome(self) -> Verdict | None:
         """Block until it is decided; return the rejection, or None if the pod was allowed."""
         with self._changed:
-            while (left := self._expire()) is not None:
-                self._changed.wait(left)
+            self._changed.wait_for(lambda: not self._timers)
             return self._rejection
 
-    def _expire(self) -> float | None:
-        """Reject the pod if a plugin's time is up. Returns the seconds until that could be, or None once decided."""
-        if not self._timeouts:
-            return None
-        plugin, seconds = min(self._timeouts.items(), key=lambda item: item[1])
-        if (left := self._began + seconds - time.monotonic()) > 0:
-            return left
-        self._end(plugin, f"rejected due to timeout after waiting {format_duration(seconds)} at plugin {plugin}")
-        return None
+    def when_decided(self, task: Task) -> None:
+        """For waiting without a thread. The task runs under the decider's locks, so it may only hand work on."""
+        with self._changed:
+            if self._timers:
+                self._sequel = task
+            else:
+                task()
 
-    def _end(self, plugin: str, message: str) -> None:
-        if self._timeouts:
-            self._timeouts.clear()
-            self._rejection = Verdict(plugin, Status.unschedulable(message))
-            self._changed.notify_all()
+    def _time_out(self, plugin: str, seconds: float) -> None:
+        with self._changed:
+            if plugin in self._timers:
+                waited = format_duration(seconds)
+                self.reject(plugin, f"rejected due to timeout after waiting {waited} at plugin {plugin}")
+
+    def _announce(self) -> None:
+        self._changed.notify_all()
+        if self._sequel:
+            self._sequel()

@@ -1,6 +1,6 @@
 """What the layers above give to plugins."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from extender.framework.nodes import Nodes
@@ -64,8 +64,25 @@ class Handle(Protocol):
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> None:
         """Apply a JSON merge patch to this pod, and never to a later one of the same name."""
 
-    def evict(self, pod: PodInfo) -> None:
-        """Evict a pod. On a live cluster a disruption budget can refuse."""
+    def evict(self, pod: PodInfo, *, preempted_by: Pod | None = None) -> None:
+        """Evict a pod. On a live cluster a disruption budget can refuse.
+
+        With `preempted_by` it is a victim, as in kube-scheduler: a waiting pod is rejected, and any other is marked
+        `DisruptionTarget` and deleted, whatever its budget. That happens after the hook has returned, so `post_filter`
+        may ask for it; the preemptor is not tried again until it is done.
+        """
+
+    def now(self) -> float:
+        """Seconds since some fixed moment, on the clock that permit timeouts use. It is virtual in a simulation."""
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> None:
+        """Call back once on that clock. The callback runs like a hook up to `permit`: alone, and with no I/O."""
+
+    def activate(self, pods: Iterable[PodInfo]) -> None:
+        """Have these pending pods tried now, whatever their backoff. Behind kube-scheduler it does nothing."""
+
+    def nominated_pods(self, node_name: str) -> Sequence[Pod]:
+        """The pending pods for which room is held on the node. Behind kube-scheduler there are none."""
 
     def waiting_pod(self, uid: str) -> WaitingPod | None: ...
 
@@ -74,4 +91,7 @@ class Handle(Protocol):
     def dry_run(
         self, cycle: "Cycle", node: Node, *, without: Iterable[PodInfo] = (), adding: Iterable[PodInfo] = ()
     ) -> Status:
-        """What the filters would say about the node with some pods taken off it or put on it."""
+        """What the filters would say about the node with some pods taken off it or put on it.
+
+        The pod must fit both with and without the node's nominated pods of equal or higher priority.
+        """

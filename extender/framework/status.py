@@ -126,9 +126,14 @@ class PreFilterResult(Value, frozen=True):
 
 
 class Nomination(Value, frozen=True):
-    """From `post_filter`: the pod is expected to fit on this node in a later attempt."""
+    """From `post_filter`: the pod is expected to fit on this node in a later attempt.
+
+    An empty name clears the pod's nomination and asks the next plugin. `message` is added to the pod's
+    FailedScheduling text, as that of a rejection is.
+    """
 
     node_name: str
+    message: str = ""
 
 
 def _both(one: Status, other: Status) -> Status:

@@ -1,13 +1,14 @@
 """A real cluster."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 from extender.cluster.cache import Cache
 from extender.errors import ClusterError
 from extender.kube.client import ApiClient
 from extender.kube.mirror import Mirror
+from extender.kube.reports import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
 from extender.model.pod import Pod, PodInfo, decode_pod
 
 
@@ -42,7 +43,7 @@ class LiveCluster:
         """The API server knows it already."""
 
     def fetch_pod(self, namespace: str, name: str) -> PodInfo:
-        return decode_pod(self.client.call("GET", _path(namespace, name)))
+        return decode_pod(self.client.call("GET", pod_path(namespace, name)))
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
         binding = {
@@ -52,7 +53,7 @@ class LiveCluster:
             "target": {"kind": "Node", "name": node_name},
         }
         try:
-            self.client.call("POST", _path(pod.namespace, pod.name) + "/binding", binding)
+            self.client.call("POST", pod_path(pod.namespace, pod.name) + "/binding", binding)
         except ClusterError:
             # A conflict with an earlier try of ours, or a lost reply, may hide a binding that took effect.
             if not self._is_bound(pod, node_name):
@@ -61,7 +62,7 @@ class LiveCluster:
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:
         # A UID cannot change, so the API server refuses this patch for a later pod of the same name.
         guarded = {**patch, "metadata": {**(patch.get("metadata") or {}), "uid": pod.uid}}
-        return decode_pod(self.client.call("PATCH", _path(pod.namespace, pod.name), guarded))
+        return decode_pod(self.client.call("PATCH", pod_path(pod.namespace, pod.name), guarded))
 
     def evict(self, pod: PodInfo) -> None:
         eviction = {
@@ -73,10 +74,30 @@ class LiveCluster:
         try:
             # The precondition guards a successor too, but the API server takes ten seconds to refuse.
             if self.fetch_pod(pod.namespace, pod.name).uid == pod.uid:
-                self.client.call("POST", _path(pod.namespace, pod.name) + "/eviction", eviction)
+                self.client.call("POST", pod_path(pod.namespace, pod.name) + "/eviction", eviction)
         except ClusterError as error:
-            if error.status != 404:
+            if error.status != NOT_FOUND:
                 raise
+
+    def preempt(self, victim: PodInfo, preemptor: Pod, *, waiting: bool) -> None:
+        scheduler = preemptor.scheduler_name
+        if not waiting:
+            message = f"{scheduler}: preempting to accommodate a higher priority pod"
+            mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler", "message": message}
+            if not set_condition(self.client, victim, mark):
+                return
+            try:
+                self.client.call(
+                    "DELETE", pod_path(victim.namespace, victim.name), {"preconditions": {"uid": victim.uid}}
+                )
+            except ClusterError as error:
+                if error.status not in (NOT_FOUND, CONFLICT):
+                    raise
+        note = f"Preempted by pod {preemptor.uid} on node {victim.node_name}"
+        with suppress(ClusterError):  # The room is made, with or without an event.
+            create_event(
+                self.client, victim, scheduler, action="Preempting", reason="Preempted", note=note, related=preemptor
+            )
 
     def _is_bound(self, pod: Pod, node_name: str) -> bool:
         try:
@@ -84,7 +105,3 @@ class LiveCluster:
         except ClusterError:
             return False
         return (current.uid, current.node_name) == (pod.uid, node_name)
-
-
-def _path(namespace: str, name: str) -> str:
-    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"

@@ -1,0 +1,149 @@
+"""Time, and work that runs later or beside the cycle: for real, or simulated on one thread."""
+
+import heapq
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeAlias
+
+log = logging.getLogger(__name__)
+
+Task: TypeAlias = Callable[[], object]
+MOST_TASKS = 64
+"""At one time, beside the cycle. Further ones wait their turn."""
+
+
+class Timer:
+    def __init__(self, task: Task) -> None:
+        self.task: Task | None = task
+
+    def cancel(self) -> None:
+        self.task = None
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Seconds since some fixed moment."""
+
+    def call_later(self, seconds: float, task: Task) -> Timer:
+        """Timers run one at a time, so the task must not block."""
+
+    def call_beside(self, task: Task) -> None:
+        """Run a task that may do I/O, soon and outside the caller's locks."""
+
+    def stop(self) -> None:
+        """Finish the tasks of `call_beside`, and drop the timers."""
+
+
+class _Agenda:
+    """Timers by deadline, and in the order of their making among equals."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Timer]] = []
+        self._numbers = itertools.count()
+
+    def add(self, deadline: float, task: Task) -> Timer:
+        timer = Timer(task)
+        heapq.heappush(self._heap, (deadline, next(self._numbers), timer))
+        return timer
+
+    def next_deadline(self) -> float | None:
+        while self._heap and self._heap[0][2].task is None:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def pop(self) -> Task | None:
+        return heapq.heappop(self._heap)[2].task
+
+
+class RealClock:
+    """Implements `Clock`. Its threads start on first use."""
+
+    def __init__(self) -> None:
+        self._agenda = _Agenda()
+        self._changed = threading.Condition()
+        self._ticker: threading.Thread | None = None
+        self._pool = ThreadPoolExecutor(MOST_TASKS, "beside")
+        self._stopped = False
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def call_later(self, seconds: float, task: Task) -> Timer:
+        with self._changed:
+            if self._ticker is None:
+                self._ticker = threading.Thread(target=self._tick, name="timers", daemon=True)
+                self._ticker.start()
+            self._changed.notify()
+            return self._agenda.add(self.now() + seconds, task)
+
+    def call_beside(self, task: Task) -> None:
+        with self._changed:
+            if not self._stopped:
+                self._pool.submit(_logging_failure, task)
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+        self._pool.shutdown()
+
+    def _tick(self) -> None:
+        while True:
+            with self._changed:
+                if self._stopped:
+                    return
+                deadline = self._agenda.next_deadline()
+                if deadline is None or deadline > self.now():
+                    self._changed.wait(None if deadline is None else min(deadline - self.now(), threading.TIMEOUT_MAX))
+                    continue
+                task = self._agenda.pop()
+            if task:
+                _logging_failure(task)
+
+
+class VirtualClock:
+    """Implements `Clock`. Nothing runs, and no time passes, until `step` or `advance` is called."""
+
+    def __init__(self) -> None:
+        self._agenda = _Agenda()
+        self._now = 0.0
+
+    def now(self) -> float:
+        return self._now
+
+    def call_later(self, seconds: float, task: Task) -> Timer:
+        return self._agenda.add(self._now + max(seconds, 0), task)
+
+    def call_beside(self, task: Task) -> None:
+        self.call_later(0, task)
+
+    def stop(self) -> None:
+        self._agenda = _Agenda()
+
+    def step(self, until: float) -> bool:
+        """Move to the next timer and run it, unless there is none up to that moment."""
+        deadline = self._agenda.next_deadline()
+        if deadline is None or deadline > until:
+            return False
+        self._now = deadline
+        if task := self._agenda.pop():
+            task()
+        return True
+
+    def advance(self, seconds: float = 0) -> None:
+        """Let that much time pass, running what falls due."""
+        until = self._now + seconds
+        while self.step(until):
+            pass
+        self._now = until
+
+
+def _logging_failure(task: Task) -> None:
+    try:
+        task()
+    except Exception:
+        log.exception("a background task failed")
