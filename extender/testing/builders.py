@@ -1,10 +1,11 @@
 """Manifests in a line each. They are plain dicts, which an API server accepts too."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Manifest = dict[str, Any]
 Strings = Mapping[str, str]
+Dealt = Mapping[str, str | Sequence[str]]
 Amounts = Mapping[str, str | float]
 
 
@@ -54,6 +55,27 @@ def pod(
         "metadata": _metadata(name, labels, annotations) | {"namespace": namespace},
         "spec": {"containers": [container], **({"nodeName": node} if node else {}), **_camel_case(spec)},
     }
+
+
+def nodes(count: int, labels: Dealt | None = None, *, prefix: str = "node", **keywords: Any) -> list[Manifest]:
+    """`node-0`, `node-1` and so on. A label with a list of values gets them in turn; the keywords are `node`'s."""
+    return [node(f"{prefix}-{index}", _dealt(labels, index), **keywords) for index in range(count)]
+
+
+def pods(
+    count: int, labels: Dealt | None = None, *, prefix: str = "pod", on: Sequence[str] = (), **keywords: Any
+) -> list[Manifest]:
+    """`pod-0`, `pod-1` and so on, placed in turn on the nodes named in `on`. Labels are dealt as by `nodes`."""
+    hosts = [_turn(on, index) if on else None for index in range(count)]
+    return [pod(f"{prefix}-{index}", _dealt(labels, index), node=host, **keywords) for index, host in enumerate(hosts)]
+
+
+def _dealt(labels: Dealt | None, index: int) -> Strings:
+    return {key: _turn(values, index) for key, values in (labels or {}).items()}
+
+
+def _turn(values: str | Sequence[str], index: int) -> str:
+    return values if isinstance(values, str) else values[index % len(values)]
 
 
 def _metadata(name: str, labels: Strings | None, annotations: Strings | None) -> Manifest:

@@ -1,7 +1,6 @@
 """An in-memory cluster with an engine on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,41 +10,21 @@ from extender import assembly
 from extender.cluster.cache import key_of
 from extender.cluster.manifests import manifests_in, read_manifests
 from extender.cluster.memory import MemoryCluster
+from extender.engine import dryrun
 from extender.engine.binding import Binding, Refused
 from extender.engine.failures import AttemptError
 from extender.engine.filtering import filter_one, run_filter, run_post_filter, run_pre_filter
 from extender.engine.scoring import run_pre_score, run_score, totals
+from extender.errors import InputError, suggestion
 from extender.framework.protocols import Cluster, Handle
 from extender.framework.records import Note, Record, discard
 from extender.framework.status import Status
-from extender.model.pod import Pod
+from extender.model.node import Node
+from extender.model.pod import Pod, PodInfo
 from extender.schedconfig.profiles import ProfileConfig, parse_profiles, read_profiles
+from extender.testing.outcome import Outcome
 
 Json = Mapping[str, Any]
-
-
-@dataclass
-class Outcome:
-    """What the plugins made of one pod."""
-
-    feasible: list[str] = field(default_factory=list)
-    statuses: dict[str, Status] = field(default_factory=dict)
-    """For each rejected node."""
-    scores: dict[str, dict[str, int]] = field(default_factory=dict)
-    """From 0 to 100, by plugin and feasible node. A plugin that skipped is absent."""
-    totals: dict[str, int] = field(default_factory=dict)
-    """For each feasible node, the sum of its scores times their weights."""
-    nominated: str = ""
-    notes: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def reasons(self) -> dict[str, str]:
-        return {name: status.message for name, status in self.statuses.items()}
-
-    @property
-    def best(self) -> str | None:
-        """The node with the highest total, and the first of them in a tie."""
-        return max(self.totals, key=self.totals.__getitem__, default=None)
 
 
 class Sandbox:
@@ -61,6 +40,8 @@ class Sandbox:
         plugins: Sequence[assembly.PluginSpec] = (),
         profile: Json | Path | str | None = None,
     ) -> None:
+        if isinstance(plugins, str) or not isinstance(plugins, Iterable):
+            raise InputError(f"plugins takes a list, as in plugins=[{plugins!r}]")
         if isinstance(profile, Mapping):
             configs = parse_profiles({"profiles": [profile]}, "profile")
         else:
@@ -111,22 +92,48 @@ class Sandbox:
         cycle = self._engine.new_cycle(Pod.parse(pod), records.append)
         outcome = Outcome()
         with self._engine.deciding(cycle.pod):
-            candidates = cycle.cluster.nodes if nodes is None else cycle.cluster.select(nodes)
+            candidates = cycle.cluster.nodes if nodes is None else cycle.cluster.select(self._known(nodes))
             run_pre_filter(cycle)
             filtered = run_filter(cycle, candidates)
-            verdicts = zip(filtered.node_names, filtered.outcomes.tolist(), strict=True)
-            outcome.statuses = {name: filtered.verdicts[index].status for name, index in verdicts if index}
+            for name, index in zip(filtered.node_names, filtered.outcomes.tolist(), strict=True):
+                if index:
+                    outcome.statuses[name] = filtered.verdicts[index].status
+                    outcome.rejected_by[name] = filtered.verdicts[index].plugin
             if feasible := candidates.where(filtered.outcomes == 0):
                 scored = run_score(cycle, feasible, run_pre_score(cycle, feasible))
                 names = outcome.feasible = feasible.names
-                outcome.scores = {
-                    each.plugin: dict(zip(names, each.normalized.tolist(), strict=True)) for each in scored.scores
-                }
+                for each in scored.scores:
+                    outcome.raw_scores[each.plugin] = dict(zip(names, each.raw.tolist(), strict=True))
+                    outcome.scores[each.plugin] = dict(zip(names, each.normalized.tolist(), strict=True))
                 outcome.totals = dict(zip(names, totals(scored).tolist(), strict=True))
             else:
-                outcome.nominated = run_post_filter(cycle, filtered)
+                outcome.nominated = run_post_filter(cycle, filtered).nominated or ""
         outcome.notes = {record.key: record.value for record in records if isinstance(record, Note)}
         return outcome
+
+    def dry_run(
+        self, pod: Json, node_name: str, *, without: Iterable[Json] = (), adding: Iterable[Json] = ()
+    ) -> Status:
+        """What the filters would say about the node with some pods taken off or put on, as preemption asks."""
+        cycle = self._engine.new_cycle(Pod.parse(pod), discard)
+        with self._engine.deciding(cycle.pod):
+            node, leaving = self._node(node_name), self._placed(without)
+            run_pre_filter(cycle)
+            return dryrun.dry_run(cycle, node, leaving, [Pod.parse(each) for each in adding]).status
+
+    def review_victims(self, pod: Json, node_name: str, victims: Iterable[Json]) -> Status:
+        """The first veto of evicting these pods for this one, or a success."""
+        cycle = self._engine.new_cycle(Pod.parse(pod), discard)
+        with self._engine.deciding(cycle.pod):
+            node, leaving = self._node(node_name), self._placed(victims)
+            run_pre_filter(cycle)
+            veto = dryrun.review_victims(cycle, node, leaving)
+        return veto.status if veto else Status.success()
+
+    def stored(self, pod: Json) -> PodInfo:
+        """The pod as the cluster has it now, with its node and any labels and annotations that plugins wrote."""
+        parsed = Pod.parse(pod)
+        return self._memory.fetch_pod(parsed.namespace, parsed.name)
 
     def schedule(self, pod: Json) -> str | None:
         """Bind the pod to its best node and return that, or None if no node fits."""
@@ -153,6 +160,24 @@ class Sandbox:
             binding.reserve()
             binding.permit()
         binding.finish()
+
+    def _node(self, name: str) -> Node:
+        if (node := self.cluster.node(name)) is None:
+            raise InputError(f"there is no node {name}{suggestion(str(name), self.cluster.nodes.names)}")
+        return node
+
+    def _known(self, names: Iterable[str]) -> list[str]:
+        listed = list(names)
+        if isinstance(names, str) or not all(isinstance(name, str) for name in listed):
+            raise InputError("nodes takes a list of names, as in nodes=['a']")
+        return [self._node(name).name for name in dict.fromkeys(listed)]
+
+    def _placed(self, pods: Iterable[Json]) -> list[PodInfo]:
+        found = [self.stored(each) for each in pods]
+        for pod in found:
+            if not pod.node_name:
+                raise InputError(f"pod {pod} is not on a node")
+        return [pod.placed_on(pod.node_name, self._engine.cache.needs.pod_annotations) for pod in found]
 
 
 def evaluate(plugin: assembly.PluginSpec, pod: Json, *objects: Json | Iterable[Json] | Path | str) -> Outcome:
