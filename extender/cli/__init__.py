@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from extender.cli.plugins import plugins
 from extender.cli.rewrite_config import rewrite_config
 from extender.cli.serve import serve
 from extender.errors import InputError
@@ -24,7 +25,7 @@ class _Commands(click.Group):
 @click.group(
     "kube-extender",
     cls=_Commands,
-    commands=[rewrite_config, serve],
+    commands=[plugins, rewrite_config, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kube-extender")
