@@ -21,4 +21,5 @@ class CoolNodes(Plugin):
         yield Status.unresolvable("node(s) were too hot").where(heat(nodes) > self.limit)
 
     def score_nodes(self, cycle: Cycle, nodes: Nodes) -> ArrayLike:
-        return (100 - heat(nodes)).clip(0, 100)
+        coolness: ArrayLike = (100 - heat(nodes)).clip(0, 100)
+        return coolness
