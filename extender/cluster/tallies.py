@@ -38,14 +38,16 @@ class Ledger:
         self._arrays: dict[Hashable, NDArray[np.int64]] = {}
 
     def update(self, pod: PodInfo, row: int, change: int) -> None:
-        if change < 0 and pod.uid in self.failures:
+        if self.failures and pod.uid in self.failures:
             del self.failures[pod.uid]
             return
         # All of the plugin's code runs before anything changes, so that a failure leaves no half of a pod behind.
         try:
+            if not (given := self._tally.function(pod)):
+                return
             entries = [
                 (key, operator.index(amount), EVERYTHING if key in self._sums else self._selector_of(key))
-                for key, amount in self._tally.function(pod)
+                for key, amount in given
             ]
         except Exception as error:
             failure = f"node(s) had a pod with no valid {self._tally.name} ({type(error).__name__}: {error})"
@@ -54,6 +56,7 @@ class Ledger:
             if change > 0:
                 self.failures[pod.uid] = pod.node_name, failure
             return
+        emptied = []
         for key, amount, selector in entries:
             if (sums := self._sums.get(key)) is None:
                 sums = self._sums[key] = {}
@@ -61,12 +64,13 @@ class Ledger:
             sums[row] = total = sums.get(row, 0) + change * amount
             if not total:
                 del sums[row]
+                emptied.append(key)
             if (array := self._arrays.get(key)) is not None:
                 if row < len(array) <= 2 * ROWS_PER_AMOUNT * len(sums):
                     array[row] = _clamped(total)
                 else:
                     del self._arrays[key]
-        for key, _, _ in entries:
+        for key in emptied:
             if key in self._sums and not self._sums[key]:
                 del self._sums[key]
                 self.index.remove(key)

@@ -33,6 +33,10 @@ class Tally(Generic[K]):
             )
         return nodes._table.tally_at(nodes._rows, self, keys)
 
+    def prepare(self, nodes: Nodes) -> None:
+        """Start keeping the sums now. Called from `start`, it spares the first pod a pass over all the placed ones."""
+        self(nodes)
+
     def keys(self, nodes: Nodes, labels: Mapping[str, str] | None = None) -> list[K]:
         """The keys that have an amount anywhere in the cluster; with `labels`, those whose selector matches them."""
         return nodes._table.tally_keys(self, labels)

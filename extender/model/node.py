@@ -70,7 +70,7 @@ class Node(Value, frozen=True, dict=True, kw_only=True):
         """The size in bytes of each image that it has, under each of the image's names."""
         status = schema.decode(self.json, schema.NodeImages).status or schema.ImageList()
         return FrozenDict(
-            {shared(name): shared(image.size_bytes or 0) for image in status.images or () for name in image.names or ()}
+            {shared(name): image.size_bytes or 0 for image in status.images or () for name in image.names or ()}
         )
 
     def with_pods(self, pods: "tuple[PodInfo, ...]") -> "Node":

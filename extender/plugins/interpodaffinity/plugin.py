@@ -9,6 +9,7 @@ from extender import (
     Action,
     ClusterEvent,
     Cycle,
+    Handle,
     KubeObject,
     Node,
     Nodes,
@@ -33,6 +34,10 @@ class InterPodAffinity(Plugin):
 
     reads_pods = True
     watches = (Watch("Namespace", fields=("metadata.name",)),)
+
+    def start(self, handle: Handle) -> None:
+        for held in (terms.required, terms.required_anti, terms.preferred, terms.preferred_anti):
+            held.prepare(handle.cluster.nodes)
 
     def events_to_register(self) -> list[ClusterEvent]:
         return [

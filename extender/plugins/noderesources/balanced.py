@@ -4,8 +4,8 @@ from typing import Any
 import numpy as np
 from marshmallow import ValidationError
 
-from extender import Cycle, Nodes, Plugin, Status
-from extender.plugins.noderesources.usage import CPU_AND_MEMORY, Amounts, ResourceWeight, Usage, usages
+from extender import Cycle, Handle, Nodes, Plugin, Status
+from extender.plugins.noderesources.usage import CPU_AND_MEMORY, Amounts, ResourceWeight, Usage, requested, usages
 
 
 class NodeResourcesBalancedAllocation(Plugin):
@@ -22,6 +22,9 @@ class NodeResourcesBalancedAllocation(Plugin):
                 raise ValidationError({index: {"name": [f"{each.name} is listed twice"]}}, "resources")
             if each.weight > 1:
                 raise ValidationError({index: {"weight": ["must be 1"]}}, "resources")
+
+    def start(self, handle: Handle) -> None:
+        requested.prepare(handle.cluster.nodes)
 
     def pre_score(self, cycle: Cycle, nodes: Nodes) -> Status | None:
         # Pods that request nothing change no balance, so they would all go to the same node.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from marshmallow import validate
 
-from extender import Action, ClusterEvent, Cycle, Node, Nodes, Plugin, Pod, PodInfo, Rejection, Status
+from extender import Action, ClusterEvent, Cycle, Handle, Node, Nodes, Plugin, Pod, PodInfo, Rejection, Status
 from extender.plugins.noderesources.strategies import ScoringStrategy
 from extender.plugins.noderesources.usage import (
     BASIC,
@@ -34,6 +34,9 @@ class NodeResourcesFit(Plugin):
     scoring_strategy: ScoringStrategy = ScoringStrategy("LeastAllocated")
 
     reads_pods = True
+
+    def start(self, handle: Handle) -> None:
+        requested.prepare(handle.cluster.nodes)
 
     def events_to_register(self) -> list[ClusterEvent]:
         return [
