@@ -7,11 +7,7 @@ from pathlib import Path
 
 import click
 
-NAMES = (
-    "spread",
-    "default_plugins",
-    "proxy",
-)
+NAMES = ("spread", "default_plugins", "proxy", "calls", "churn", "large", "throughput")
 
 
 @click.command()

@@ -48,10 +48,10 @@ def pod(name: str, app: int, node: str | None = None, **spec: Any) -> Manifest:
         "apiVersion": "apps/v1",
         "kind": "ReplicaSet",
         "name": f"app-{app}",
-        "uid": _uid(str(app)),
+        "uid": uid_of(str(app)),
         "controller": True,
     }
-    manifest["metadata"] |= {"uid": _uid(name), "ownerReferences": [owner]}
+    manifest["metadata"] |= {"uid": uid_of(name), "ownerReferences": [owner]}
     manifest["spec"]["containers"][0]["env"] = [{"name": f"SETTING_{n}", "value": f"value-{n}"} for n in range(5)]
     return manifest
 
@@ -86,5 +86,5 @@ def _image(app: int) -> str:
     return f"registry.example.com/app-{app % 60}:1.0"
 
 
-def _uid(name: str) -> str:
+def uid_of(name: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, name))

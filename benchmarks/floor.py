@@ -12,10 +12,10 @@ from tests.support.server import Server
 
 
 def floor_server(folder: Path) -> Server:
-    return Server(folder, command=(sys.executable, "-m", "benchmarks.floor"), env=_importing_from_here())
+    return Server(folder, command=(sys.executable, "-m", "benchmarks.floor"), env=importing_from_here())
 
 
-def _importing_from_here() -> dict[str, str]:
+def importing_from_here() -> dict[str, str]:
     return {"PYTHONPATH": str(Path(__file__).parent.parent)}
 
 

@@ -91,6 +91,8 @@ class Mirror:
 
     def list(self) -> None:
         """Update the cache in place, page by page, so that it keeps answering and is never held twice."""
+        if self.synced:
+            log.info("the watch cannot resume, so listing %s objects again", self.kind)
         gone = self._cache.keys(self.kind)
         query = {**self._query, "limit": PAGE_SIZE}
         while True:
@@ -106,6 +108,7 @@ class Mirror:
             query["continue"] = page.metadata.next_page
         for key in gone:
             self._cache.remove(self.kind, key)
+        log.info("%s objects are listed", self.kind)
         self._version, self.synced, self.error = page.metadata.resource_version, True, ""
 
     def _follow(self) -> None:

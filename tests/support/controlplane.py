@@ -44,7 +44,7 @@ class ControlPlane(ExitStack):
         self.certificate = folder / "pki" / "apiserver.crt"
         self.token = secrets.token_hex(8)
         self._api_server_flags = api_server_flags
-        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self._http = urllib3.PoolManager(maxsize=16, ca_certs=self.certificate, retries=False, timeout=60)
         self._schedulers = 0
 
@@ -80,8 +80,8 @@ class ControlPlane(ExitStack):
     def _start_etcd(self):
         peers = f"http://127.0.0.1:{free_port()}"
         urls = {
-            "listen-client": self._etcd_url,
-            "advertise-client": self._etcd_url,
+            "listen-client": self.etcd_url,
+            "advertise-client": self.etcd_url,
             "listen-peer": peers,
             "initial-advertise-peer": peers,
         }
@@ -91,7 +91,7 @@ class ControlPlane(ExitStack):
     def start_api_server(self):
         """Also starts it again, after a test has ended `self.api_server`."""
         flags = {
-            "etcd-servers": self._etcd_url,
+            "etcd-servers": self.etcd_url,
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
             "secure-port": self.port,

@@ -1,0 +1,59 @@
+"""A real API server with 5,000 nodes and 150,000 pods: memory, and filter calls during a relist."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import clusters, etcd
+from benchmarks.calls import NODES, ROUNDS, calls_to
+from benchmarks.floor import importing_from_here
+from benchmarks.measuring import Figure, median_times, memory_megabytes, ratio
+from extender import Cycle, Nodes, Plugin, Rejection, Status, testing
+from tests.support.controlplane import ControlPlane
+from tests.support.server import Server
+from tests.support.waiting import until
+
+PODS = 150_000
+
+
+class RejectsAll(Plugin):
+    """These pods are never bound, and the next call would wait for one that had passed."""
+
+    def filter_nodes(self, cycle: Cycle, nodes: Nodes) -> Iterator[Rejection]:
+        yield Status.unschedulable("measuring").where([True] * len(nodes))
+
+
+def run(folder: Path) -> Iterator[Figure]:
+    with ControlPlane(folder / "plane") as plane:
+        plane.api_server.kill()
+        etcd.store(plane, itertools.chain(map(clusters.node, range(NODES)), clusters.resident_pods(NODES, PODS)))
+        plane.start_api_server()
+        flags = (
+            "--kubeconfig",
+            plane.kubeconfig,
+            "--plugin",
+            "PodTopologySpread",
+            "--plugin",
+            "benchmarks.large:RejectsAll",
+        )
+        with Server(folder / "ours", *flags, env=importing_from_here()) as server:
+            call = calls_to(server)
+            times = median_times({"idle": call}, ROUNDS)
+            # A restarted API server knows no version older than etcd's newest, so the watch must start over.
+            plane.api_server.kill()
+            etcd.store(plane, [testing.pod("missed", node=clusters.node_name(0))])
+            plane.start_api_server()
+            until(lambda: "listing Pod objects again" in server.output, "the relist", 600)
+            during = []
+            while server.output.count("Pod objects are listed") < 2:
+                began = time.perf_counter()
+                call(len(during))
+                during.append((time.perf_counter() - began) * 1000)
+                time.sleep(0.01)
+            times["relist"] = statistics.median(during)
+            yield ratio(
+                f"filter during the relist ({len(during)} calls), against idle", times, "relist", "idle", at_most=3
+            )
+            yield Figure("peak memory in MB, both lists included", memory_megabytes(server.process.pid), at_most=500)

@@ -1,0 +1,10 @@
+"""The command with the call log turned off, as a baseline for what recording costs."""
+
+from unittest import mock
+
+from extender.calllog.writer import CallLog
+from extender.cli import main
+
+if __name__ == "__main__":
+    with mock.patch.object(CallLog, "append", lambda *_: None):
+        main()
