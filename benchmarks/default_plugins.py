@@ -16,7 +16,7 @@ from tests.support.server import Server
 
 LARGE, SMALL, PODS_PER_NODE, ROUNDS = 5000, 500, 30, 300
 REQUIRED, PREFERRED = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred"))
-PLUGINS = [flag for plugin in DEFAULT_WEIGHTS for flag in ("--plugin", plugin.name)]
+PLUGINS = [f"--plugin={plugin.name}" for plugin in DEFAULT_WEIGHTS if plugin.name != "DefaultPreemption"]
 
 
 def run(folder: Path) -> Iterator[Figure]:

@@ -11,9 +11,11 @@ from extender.engine.clock import Clock
 from extender.engine.engine import Engine
 from extender.engine.loading import Catalog
 from extender.engine.profile import Profile, build_profile
+from extender.errors import InputError
 from extender.framework.plugin import Plugin
 from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster
+from extender.plugins import DefaultPreemption
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
 from extender.schedconfig.profiles import Entry, ProfileConfig
 
@@ -40,7 +42,10 @@ def build_profiles(
     added = [Entry(spec, f"--plugin {spec}", _WEIGHTS.get(spec, 0)) for spec in specs]
     inherited = [Entry(name, "the base set", _WEIGHTS[name]) for name in base]
     ready = [each for each in plugins if isinstance(each, Plugin)]
-    return [build_profile(config, catalog, inherited, added, ready) for config in configs]
+    profiles = [build_profile(config, catalog, inherited, added, ready) for config in configs]
+    if base == BEHIND_KUBE_SCHEDULER:
+        _refuse_preemption(profiles)
+    return profiles
 
 
 def live_engine(profiles: Sequence[Profile], client: ApiClient) -> Engine:
@@ -51,6 +56,16 @@ def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest], cl
     cluster = MemoryCluster(_cache(profiles))
     cluster.load(manifests)
     return Engine(profiles, cluster, clock)
+
+
+def _refuse_preemption(profiles: Sequence[Profile]) -> None:
+    for plugin in (plugin for profile in profiles for plugin in profile.at["post_filter"]):
+        if isinstance(plugin, DefaultPreemption):
+            raise InputError(
+                f"{plugin.name} cannot be used behind kube-scheduler: an extender cannot nominate a node, so nothing "
+                "would hold the victims' room for the pod. Leave it enabled in kube-scheduler, or use "
+                "`kube-extender schedule`"
+            )
 
 
 def _cache(profiles: Sequence[Profile]) -> Cache:

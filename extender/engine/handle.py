@@ -1,14 +1,14 @@
 """What plugins can do."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from extender.cluster.backend import Backend
 from extender.engine.active import ActiveCycle
 from extender.engine.binding import Binding
 from extender.engine.clock import Clock
-from extender.engine.dryrun import dry_run
+from extender.engine.dryrun import dry_run, review_victims
 from extender.engine.failures import plugin_failure
 from extender.engine.nominations import Nominations
 from extender.engine.preemptions import Preemptions
@@ -87,6 +87,14 @@ class EngineHandle:
     def waiting_pods(self) -> list[Wait]:
         with self._cache.lock:
             return [each.wait for each in self._bindings.values() if each.wait and each.wait.pending_plugins]
+
+    def review_victims(self, cycle: Cycle, node: Node, victims: Sequence[PodInfo]) -> Status:
+        assert isinstance(cycle, ActiveCycle)
+        with self._cache.lock:
+            veto = review_victims(cycle, node, victims)
+        if veto is None:
+            return Status.success()
+        return veto.status if veto.status.message else Status.unschedulable(f"plugin {veto.plugin} vetoed the victims")
 
     def dry_run(
         self, cycle: Cycle, node: Node, *, without: Iterable[PodInfo] = (), adding: Iterable[PodInfo] = ()

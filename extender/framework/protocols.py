@@ -88,6 +88,9 @@ class Handle(Protocol):
 
     def waiting_pods(self) -> Sequence[WaitingPod]: ...
 
+    def review_victims(self, cycle: "Cycle", node: Node, victims: Sequence[PodInfo]) -> Status:
+        """The first plugin's veto of evicting these pods from the node, or a success."""
+
     def dry_run(
         self, cycle: "Cycle", node: Node, *, without: Iterable[PodInfo] = (), adding: Iterable[PodInfo] = ()
     ) -> Status:

@@ -53,6 +53,8 @@ class PodInfo(Value, frozen=True, gc=False, kw_only=True):
     pod_affinity: PodAffinityRules
     start_time: str
     terminating: bool
+    preempted: bool
+    """It is terminating because a scheduler chose it as a victim."""
     finished: bool
     defect: str
     """What could not be read and was left out. A pod with a defect is counted where it is, but not scheduled."""
@@ -207,9 +209,15 @@ def _slim_fields(part: schema.Pod) -> dict[str, Any]:
         "pod_affinity": affinity,
         "start_time": status.start_time or "",
         "terminating": metadata.deletion_timestamp is not None,
+        "preempted": metadata.deletion_timestamp is not None and _is_victim(status),
         "finished": status.phase in ("Succeeded", "Failed"),
         "defect": defect,
     }
+
+
+def _is_victim(status: schema.PodStatus) -> bool:
+    mark = ("DisruptionTarget", "True", "PreemptionByScheduler")
+    return any((each.type, each.status, each.reason) == mark for each in status.conditions or ())
 
 
 def _controller(metadata: schema.Metadata) -> Owner | None:

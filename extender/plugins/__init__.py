@@ -1,6 +1,8 @@
 """The built-in plugins. They use only what `import extender` offers, so each is also an example."""
 
+from extender.plugins.coscheduling import Coscheduling
 from extender.plugins.defaultbinder import DefaultBinder
+from extender.plugins.defaultpreemption import DefaultPreemption
 from extender.plugins.imagelocality import ImageLocality
 from extender.plugins.interpodaffinity import InterPodAffinity
 from extender.plugins.nodeaffinity import NodeAffinity
@@ -14,7 +16,9 @@ from extender.plugins.schedulinggates import SchedulingGates
 from extender.plugins.tainttoleration import TaintToleration
 
 __all__ = [
+    "Coscheduling",
     "DefaultBinder",
+    "DefaultPreemption",
     "ImageLocality",
     "InterPodAffinity",
     "NodeAffinity",

@@ -13,17 +13,18 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
     plugins.NodeResourcesFit: 1,
     plugins.PodTopologySpread: 2,
     plugins.InterPodAffinity: 2,
+    plugins.DefaultPreemption: 0,
     plugins.NodeResourcesBalancedAllocation: 1,
     plugins.ImageLocality: 1,
     plugins.DefaultBinder: 0,
 }
 """In kube-scheduler's default order, with its default score weights."""
 
-BUILT_IN = {plugin.name: plugin for plugin in DEFAULT_WEIGHTS}
+BUILT_IN = {plugin.name: plugin for plugin in DEFAULT_WEIGHTS} | {plugins.Coscheduling.name: plugins.Coscheduling}
 
 UNAVAILABLE = dict.fromkeys(
     (
-        *("DefaultPreemption", "VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"),
+        *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"),
         *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "DynamicResources"),
     ),
     "it is not ported to Python; leave it enabled in kube-scheduler, which runs it before asking any extender",

@@ -1,0 +1,77 @@
+from collections import Counter
+from collections.abc import Mapping
+from typing import Annotated
+
+from marshmallow import validate
+
+from extender import Code, Cycle, Nodes, Nomination, Plugin, Status
+from extender.plugins.defaultpreemption.budgets import BUDGETS, Budgets
+from extender.plugins.defaultpreemption.costs import least_cost, lowest_priority
+from extender.plugins.defaultpreemption.victims import Candidate, select_victims
+
+_NOT_HELPFUL = "Preemption is not helpful for scheduling"
+_NO_VICTIMS = "No preemption victims found for incoming pod"
+
+
+class DefaultPreemption(Plugin):
+    """Makes room for a pod that fits nowhere, by removing the fewest and least important pods of lower priority."""
+
+    reads_pods = True
+    watches = (BUDGETS,)
+
+    min_candidate_nodes_percentage: Annotated[int, validate.Range(0, 100)] = 10
+    min_candidate_nodes_absolute: Annotated[int, validate.Range(0)] = 100
+
+    def validate(self) -> None:
+        if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
+            raise ValueError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
+
+    def post_filter(self, cycle: Cycle, rejected: Mapping[str, Status]) -> Nomination | Status:
+        if cause := _ineligibility(cycle, rejected):
+            return Status.unschedulable(f"preemption: not eligible due to {cause}.")
+        everywhere, curable = cycle.cluster.nodes, Code.UNSCHEDULABLE
+        helpful = cycle.cluster.select([name for name, status in rejected.items() if status.code == curable])
+        hopeful = helpful.where(lowest_priority(helpful) < cycle.pod.priority)
+        reasons = Counter({_NOT_HELPFUL: len(everywhere) - len(helpful), _NO_VICTIMS: len(helpful) - len(hopeful)})
+        best = self._best_candidate(cycle, hopeful, self._enough_candidates(len(helpful)), reasons)
+        if best is None:
+            counts = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons.items() if count))
+            return Nomination("", f"preemption: 0/{len(everywhere)} nodes are available: {counts}.")
+        for victim in best.victims:
+            self.handle.evict(victim, preempted_by=cycle.pod)
+        return Nomination(best.node_name)
+
+    def _enough_candidates(self, nodes: int) -> int:
+        return max(nodes * self.min_candidate_nodes_percentage // 100, self.min_candidate_nodes_absolute)
+
+    def _best_candidate(self, cycle: Cycle, nodes: Nodes, enough: int, reasons: Counter[str]) -> Candidate | None:
+        """Counts in `reasons` why nodes are no candidates.
+
+        kube-scheduler starts at a random node. Starting at the most promising is repeatable, and can stop early.
+        """
+        budgets, bounds = Budgets(cycle.cluster), least_cost(nodes).tolist()
+        best, found = None, 0
+        for bound, name in sorted(zip(bounds, nodes.names, strict=True)):
+            if best and (best.cost <= bound or (found >= enough and not best.cost.budget_violations)):
+                break
+            node = cycle.cluster.node(name)
+            assert node is not None
+            outcome = select_victims(self.handle, cycle, node, budgets)
+            if isinstance(outcome, Status):
+                reasons.update(outcome.reasons)
+                continue
+            found += 1
+            if best is None or outcome.cost < best.cost:
+                best = outcome
+        return best
+
+
+def _ineligibility(cycle: Cycle, rejected: Mapping[str, Status]) -> str:
+    pod = cycle.pod
+    if (pod.raw.get("spec") or {}).get("preemptionPolicy") == "Never":
+        return "preemptionPolicy=Never"
+    node = cycle.cluster.node(pod.nominated_node_name)
+    if node is None or rejected.get(node.name, Status()).code == Code.UNSCHEDULABLE_AND_UNRESOLVABLE:
+        return ""
+    making_room = any(each.preempted and each.priority < pod.priority for each in node.pods)
+    return "a terminating pod on the nominated node" if making_room else ""
