@@ -2,14 +2,19 @@
 
 import os
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from extender.errors import InputError
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"KEXT")
 _MAGIC = b"SQLite format 3\0"
+
+# How to read a log: beside its writer; when none has it open; and a copy that has the -wal file but not the -shm.
+_LOCKING, _AT_REST, _PRIVATE = "", "&immutable=1", "&vfs=unix-none"
 
 # `payload` comes last, so that listing calls never reads it. AUTOINCREMENT keeps ids growing after a full prune.
 _SCHEMA = f"""
@@ -70,16 +75,43 @@ def open_for_writing(path: Path, busy_seconds: float) -> sqlite3.Connection:
     return connection
 
 
-def open_for_reading(path: Path) -> closing[sqlite3.Connection]:
+def read_rows(path: Path, query: str, parameters: Sequence[object]) -> list[Any]:
+    """One query, which changes nothing in the file's folder and needs no right to."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such call log")
-    connection = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
-    try:
+    file = path.resolve()
+    while True:
+        before = _state(file)
+        try:
+            rows = _query(path, f"{file.as_uri()}?mode=ro{before.access}", query, parameters)
+        except sqlite3.DatabaseError:
+            if _state(file) == before:
+                raise
+        else:
+            # A read without locks is void if a service began to write meanwhile.
+            if before.access == _LOCKING or _state(file) == before:
+                return rows
+
+
+class _State(NamedTuple):
+    access: str
+    changed: int = 0
+
+
+def _state(file: Path) -> _State:
+    """Left to itself, a read-only connection creates the -wal and -shm files, and cannot remove them again."""
+    logged, shared = (file.with_name(file.name + ending).exists() for ending in ("-wal", "-shm"))
+    if logged and shared:
+        return _State(_LOCKING)
+    return _State(_PRIVATE if logged else _AT_REST, file.stat().st_mtime_ns)
+
+
+def _query(path: Path, uri: str, query: str, parameters: Sequence[object]) -> list[Any]:
+    with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
+        if uri.endswith(_PRIVATE):
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         _check_format(connection, path)
-    except BaseException:
-        connection.close()
-        raise
-    return closing(connection)
+        return connection.execute(query, parameters).fetchall()
 
 
 def _check_format(connection: sqlite3.Connection, path: Path) -> None:

@@ -60,7 +60,12 @@ class _Note(msgspec.Struct, tag="note"):
     value: str
 
 
-_Result = _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
+class _Entry(msgspec.Struct, tag="entry"):
+    weight: int
+    ignorable: bool
+
+
+_Result = _Entry | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
 
 
 class _Payload(msgspec.Struct):
@@ -93,6 +98,8 @@ def _stored(record: records.Record) -> _Result:
             )
         case records.Selection():
             return _Selection(*record)
+        case records.EntryRecord():
+            return _Entry(*record)
         case records.Note():
             return _Note(*record)
 
@@ -114,6 +121,8 @@ def _restored(result: _Result) -> records.Record:
             return records.ScoreRecord(nodes, each)
         case _Selection(node):
             return records.Selection(node)
+        case _Entry(weight, ignorable):
+            return records.EntryRecord(weight, ignorable)
         case _Note(key, value):
             return records.Note(key, value)
 

@@ -62,7 +62,14 @@ class Note(NamedTuple):
     value: str
 
 
-Record: TypeAlias = HookRecord | FilterRecord | PostFilterRecord | ScoreRecord | Selection | Note
+class EntryRecord(NamedTuple):
+    """What an extender's entry in the scheduler's configuration says about how its replies count."""
+
+    weight: int
+    ignorable: bool
+
+
+Record: TypeAlias = EntryRecord | HookRecord | FilterRecord | PostFilterRecord | ScoreRecord | Selection | Note
 Recorder: TypeAlias = Callable[[Record], None]
 
 

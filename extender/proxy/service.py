@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from extender.errors import InputError
-from extender.framework.records import Record, Selection
+from extender.framework.records import EntryRecord, Record, Selection
 from extender.proxy.extender import Args, Exchange, Extender, encoded, own_failure
 from extender.reflector import Reflector
 from extender.results import ResultStore
@@ -88,7 +88,8 @@ class Service:
             trace(extender_reply(extender.name, verb, exchange.reply.body, exchange.failure, exchange.error))
             if verb == "bind" and (node := read_bind_node(body)):
                 trace(Selection(node))
-        return Forwarded(exchange, Subject(namespace, name, uid, trace.attempt.number), trace.records)
+        entry = EntryRecord(extender.config.weight, extender.config.ignorable)
+        return Forwarded(exchange, Subject(namespace, name, uid, trace.attempt.number), [*trace.records, entry])
 
     def name_of(self, index: int) -> str:
         return self.extenders[index].name if index in self.extenders else ""
