@@ -1,5 +1,6 @@
 """pre_score, score and normalize_score. The caller holds the cache's lock."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ def totals(record: ScoreRecord) -> NDArray[np.int64]:
     for each in record.scores:
         total += each.normalized * np.int64(each.weight)
     return total
+
+
+def on_scale(total: NDArray[np.int64], weights: Mapping[str, int], top: int) -> NDArray[np.int64]:
+    """Totals as a share of the perfect one, from 0 to `top`, rounded half up."""
+    perfect = MAX_NODE_SCORE * max(sum(weights.values()), 1)
+    return (2 * top * total + perfect) // (2 * perfect)
 
 
 def _score(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> PluginScores:

@@ -40,6 +40,9 @@ class Trace:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def end(self) -> None:
         for listener in self._store.call_listeners:
             listener(*self._key, self._uid, self._step.verb, True)
 

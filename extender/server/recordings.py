@@ -10,8 +10,7 @@ from extender.framework.records import Record
 from extender.results.annotations import Cell, extender_reply, render
 from extender.server.responses import error_response, json_response
 from extender.server.service import Service
-from extender.webhook.webhook import EXTENDER_NAME
-from extender.wire.answer import VERBS
+from extender.wire.answer import EXTENDER_NAME, VERBS
 
 MOST_CALLS = 1000
 _LARGEST_ID = 2**63 - 1

@@ -14,8 +14,8 @@ from extender.reflector import Reflector
 from extender.results import ResultStore
 from extender.schedconfig.profiles import ProfileConfig, read_profiles
 from extender.server.settings import Settings
-from extender.webhook.webhook import EXTENDER_NAME, Webhook
-from extender.wire.answer import Answer
+from extender.webhook.webhook import Webhook
+from extender.wire.answer import EXTENDER_NAME, Answer
 
 log = logging.getLogger(__name__)
 

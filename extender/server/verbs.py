@@ -5,8 +5,7 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from extender.server.responses import JSON
 from extender.server.service import Service
-from extender.webhook.webhook import EXTENDER_NAME
-from extender.wire.answer import VERBS, Answer
+from extender.wire.answer import EXTENDER_NAME, VERBS, Answer
 from extender.wire.limits import MAX_BODY_BYTES
 
 TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")

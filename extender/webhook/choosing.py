@@ -9,10 +9,10 @@ from extender.engine.active import SUCCESS, ActiveCycle
 from extender.engine.dryrun import dry_run, review_victims
 from extender.engine.engine import Engine
 from extender.engine.filtering import UNKNOWN_NODE, run_filter, run_post_filter, run_pre_filter
-from extender.engine.scoring import MAX_NODE_SCORE, run_pre_score, run_score, totals
+from extender.engine.scoring import on_scale, run_pre_score, run_score, totals
 from extender.framework.nodes import Mask, Nodes
 from extender.framework.records import FilterRecord, HookRecord, Recorder, Verdict
-from extender.framework.status import Code, Status
+from extender.framework.status import Status
 from extender.model.node import Node
 from extender.webhook.memo import Memo
 from extender.webhook.settling import Settling
@@ -52,7 +52,7 @@ class Chooser:
                 self._memo.keep(cycle, sent)
                 if self._settling:
                     self._settling.expect(pod)
-        failed, unresolvable = _reasons(filtered)
+        failed, unresolvable = replies.failed_nodes(filtered)
         if len(nodes) < len(known):
             unresolvable |= self._report_unknown(list(compress(args.names, ~known)), record)
             known[known] = passed
@@ -75,8 +75,7 @@ class Chooser:
             scores = np.zeros(len(known), np.int64)
             if len(nodes) and cycle.profile.weights:
                 total = totals(run_score(cycle, nodes, run_pre_score(cycle, nodes)))
-                perfect = MAX_NODE_SCORE * sum(cycle.profile.weights.values())
-                scores[known] = (2 * self._max_score * total + perfect) // (2 * perfect)
+                scores[known] = on_scale(total, cycle.profile.weights, self._max_score)
         if self._settling:
             self._settling.expect(pod)
         return replies.prioritize_reply(args.names, scores.tolist())
@@ -123,20 +122,3 @@ def _has_a_say(cycle: ActiveCycle) -> bool:
     at = cycle.profile.at
     judges = (cycle.pre_filtered.get(plugin) for plugin in (*at["pre_filter"], *at["filter"]))
     return bool(at["review_victims"]) or any(result != Status.skip() for result in judges)
-
-
-def _reasons(filtered: FilterRecord) -> tuple[dict[str, str], dict[str, str]]:
-    """The messages of the nodes that preemption could help, and of those that it could not."""
-    statuses = [verdict.status for verdict in filtered.verdicts]
-    messages = np.array([status.message for status in statuses], object)
-
-    def of(wanted: list[bool]) -> dict[str, str]:
-        if not any(wanted):
-            return {}
-        mask = np.array(wanted)[filtered.outcomes]
-        return dict(
-            zip(compress(filtered.node_names, mask.tolist()), messages[filtered.outcomes[mask]].tolist(), strict=True)
-        )
-
-    resolvable = [status.code == Code.UNSCHEDULABLE for status in statuses]
-    return of(resolvable), of([status.is_rejected and status.code != Code.UNSCHEDULABLE for status in statuses])

@@ -13,14 +13,11 @@ from extender.webhook.binder import Binder
 from extender.webhook.choosing import Chooser
 from extender.webhook.memo import Memo
 from extender.webhook.settling import Settling
-from extender.wire.answer import Answer, Subject
+from extender.wire.answer import EXTENDER_NAME, Answer, Subject
 from extender.wire.replies import error_reply
 from extender.wire.requests import BindArgs, RequestReader
 
 log = logging.getLogger(__name__)
-
-EXTENDER_NAME = "kube-extender"
-"""What the Python plugins' calls are recorded under."""
 
 
 class _Verb(NamedTuple):

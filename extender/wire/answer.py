@@ -8,6 +8,8 @@ from extender.model.frozen import FrozenDict
 from extender.wire.replies import error_reply
 
 VERBS = ("filter", "prioritize", "preempt", "bind")
+EXTENDER_NAME = "kube-extender"
+"""What the Python plugins' calls are recorded under."""
 
 
 class Subject(NamedTuple):

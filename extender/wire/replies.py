@@ -1,10 +1,14 @@
 """What kube-scheduler expects back."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from extender.framework.records import FilterRecord
+from extender.framework.status import Code
 from extender.wire.requests import Victims
 
 
@@ -45,3 +49,20 @@ def preempt_reply(kept: Mapping[str, Victims]) -> bytes:
 def error_reply(message: str) -> bytes:
     """With an empty message, this is also the reply to a bind that succeeded."""
     return msgspec.json.encode({"Error": message.encode(errors="replace").decode()})
+
+
+def failed_nodes(filtered: FilterRecord) -> tuple[dict[str, str], dict[str, str]]:
+    """The messages of the nodes that preemption could help, and of those that it could not."""
+    statuses = [verdict.status for verdict in filtered.verdicts]
+    messages = np.array([status.message for status in statuses], object)
+
+    def of(wanted: list[bool]) -> dict[str, str]:
+        if not any(wanted):
+            return {}
+        mask = np.array(wanted)[filtered.outcomes]
+        return dict(
+            zip(compress(filtered.node_names, mask.tolist()), messages[filtered.outcomes[mask]].tolist(), strict=True)
+        )
+
+    resolvable = [status.code == Code.UNSCHEDULABLE for status in statuses]
+    return of(resolvable), of([status.is_rejected and status.code != Code.UNSCHEDULABLE for status in statuses])

@@ -1,0 +1,19 @@
+"""Scheduling with no kube-scheduler: a queue and a loop around the engine, live or on a virtual clock."""
+
+from extender.scheduler.failures import Failure, FitError
+from extender.scheduler.observer import Observer
+from extender.scheduler.queue import SchedulingQueue
+from extender.scheduler.scheduler import Scheduler
+from extender.scheduler.transcript import Recording
+from extender.scheduler.unported import UnportedPlugins, unported_need
+
+__all__ = [
+    "Failure",
+    "FitError",
+    "Observer",
+    "Recording",
+    "Scheduler",
+    "SchedulingQueue",
+    "UnportedPlugins",
+    "unported_need",
+]

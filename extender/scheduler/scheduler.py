@@ -1,0 +1,239 @@
+"""The scheduling loop."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.engine.active import SUCCESS, ActiveCycle
+from extender.engine.binding import Binding, Refused
+from extender.engine.clock import VirtualClock
+from extender.engine.engine import Engine
+from extender.engine.failures import AttemptError
+from extender.engine.filtering import run_post_filter, run_pre_filter
+from extender.engine.scoring import run_pre_score, run_score, totals
+from extender.engine.waiting import LONGEST_WAIT
+from extender.framework.events import Action, ClusterEvent
+from extender.framework.nodes import Nodes
+from extender.framework.protocols import WaitingPod
+from extender.framework.records import Recorder, discard
+from extender.framework.status import Code, Status
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.scheduler.changes import Wakers
+from extender.scheduler.choosing import best_node, filter_around_nominees, nominated_node_if_it_fits
+from extender.scheduler.failures import Failure, FitError
+from extender.scheduler.hooks import QueueHooks
+from extender.scheduler.intake import Intake
+from extender.scheduler.observer import Observer
+from extender.scheduler.queue import SchedulingQueue
+from extender.scheduler.transcript import Recording, Transcript
+
+log = logging.getLogger(__name__)
+
+MOST_FRUITLESS_ATTEMPTS = 10
+_NOT_SCORING = "the plugins that pre_score left out"
+
+
+class Scheduler:
+    """Schedules the pending pods of a started engine's cluster, from its creation until `stop`.
+
+    `takes` says which pods are its own: by default those whose `schedulerName` names a profile. `seed` makes the
+    choice among equal nodes repeatable. The `run_*_plugins` methods are the steps of `schedule_one`: to call them
+    yourself, hold `engine.cache.lock`. They raise AttemptError, which `error_func` takes.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        *,
+        observer: Observer | None = None,
+        recording: Recording | None = None,
+        takes: Callable[[Pod], bool] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.engine = engine
+        self._observer = observer or Observer()
+        self._recording = recording
+        self._ties = random.Random(seed)
+        self._lock = engine.cache.lock
+        self._hooks = QueueHooks(engine)
+        self._held: dict[str, Binding] = {}
+        self._placed = 0
+        self._stopped = False
+        self.scheduling_queue = SchedulingQueue(self._hooks, engine.clock, self._lock, self._observer)
+        self._intake = Intake(
+            engine, self.scheduling_queue, self._observer, takes or (lambda pod: pod.scheduler_name in engine.profiles)
+        )
+        with self._lock:
+            self._intake.open()
+
+    def run(self) -> None:
+        """Run cycles on this thread, one at a time, until `stop`. Binds run beside them."""
+        self.scheduling_queue.keep_flushing()
+        while self.scheduling_queue.wait():
+            if pod := self.scheduling_queue.pop():
+                self.schedule_one(pod)
+
+    def run_until_idle(self) -> None:
+        """Schedule all that can be, on this thread alone. Backoffs and permits move the engine's VirtualClock on.
+
+        Errors and gangs that time out would be retried for ever, so a pod rests once it has failed
+        MOST_FRUITLESS_ATTEMPTS times with no other pod placed.
+        """
+        clock, queue = self.engine.clock, self.scheduling_queue
+        if not isinstance(clock, VirtualClock):
+            raise TypeError("run_until_idle needs an engine with a VirtualClock; with a real one, call run")
+        attempts: Counter[str] = Counter()
+        resting: list[Pod] = []
+        placed, last_attempt = self._placed, clock.now()
+        while (pod := queue.pop()) or (len(queue) and clock.step(last_attempt + LONGEST_WAIT)):
+            if pod and attempts[pod.uid] >= MOST_FRUITLESS_ATTEMPTS:
+                resting.append(pod)
+            elif pod:
+                attempts[pod.uid] += 1
+                last_attempt = clock.now()
+                self.schedule_one(pod)
+            clock.advance()
+            if placed != self._placed:
+                placed = self._placed
+                attempts.clear()
+                while resting:
+                    queue.put_back(resting.pop(), None)
+        for pod in resting:
+            queue.put_back(pod, None)
+
+    def stop(self, reason: str = "the scheduler is stopping") -> None:
+        """Take no more pods, and give up every node whose bind has not been sent yet."""
+        with self._lock:
+            if not self._stopped:
+                self._stopped = True
+                self._intake.close()
+                for binding in list(self._held.values()):
+                    binding.cancel(reason)
+
+    def schedule_one(self, pod: Pod) -> None:
+        """One whole cycle, for a pod from the queue."""
+        transcript = Transcript(self._recording, pod, self.engine.profile_for(pod))
+        with self.engine.deciding(pod):
+            if pod not in self.scheduling_queue:
+                return
+            try:
+                nodes = self.engine.cache.view.nodes
+                transcript.begin("filter", nodes)
+                cycle = self.new_cycle(pod, transcript)
+                nodes = self.run_filter_plugins(cycle, nodes)
+                if len(nodes) > 1:
+                    transcript.begin("prioritize", nodes)
+                    self.run_pre_score_plugins(cycle, nodes)
+                    nodes = best_node(nodes, self.run_score_plugins(cycle, nodes), self._ties)
+                transcript.begin("bind", nodes)
+                self.run_permit_plugins(cycle, nodes[0])
+            except Exception as error:
+                self._fail(pod, error, transcript)
+        transcript.write()
+        self._bind_when_permitted(pod, transcript)
+
+    def new_cycle(self, pod: Pod, record: Recorder = discard) -> ActiveCycle:
+        return self.engine.new_cycle(self._intake.with_nomination(pod), record)
+
+    def run_filter_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> Nodes:
+        """The nodes that fit, after pre_filter and filter. With none, post_filter runs and FitError is raised."""
+        if not len(nodes):
+            filter_around_nominees(self.engine, cycle, nodes)
+            raise FitError("no nodes available to schedule pods")
+        run_pre_filter(cycle)
+        nodes = nominated_node_if_it_fits(self.engine, cycle, nodes) or nodes
+        filtered = filter_around_nominees(self.engine, cycle, nodes)
+        if not (passed := filtered.outcomes == 0).any():
+            raise FitError.of(cycle, filtered, run_post_filter(cycle, filtered))
+        return nodes.where(passed)
+
+    def run_pre_score_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> None:
+        cycle.state.write(_NOT_SCORING, {plugin.name for plugin in run_pre_score(cycle, nodes)})
+
+    def run_score_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> NDArray[np.int64]:
+        """For each node, the weighted sum of its normalised scores."""
+        names = cycle.state.read(_NOT_SCORING, ())
+        return totals(run_score(cycle, nodes, {each for each in cycle.profile.at["pre_score"] if each.name in names}))
+
+    def run_permit_plugins(self, cycle: ActiveCycle, node: Node) -> Status:
+        """Reserve the node, and ask for permits. The status is a success, or a wait."""
+        binding = Binding(cycle, node, self.engine.bindings)
+        binding.reserve()
+        binding.permit()
+        self._held[cycle.pod.uid] = binding
+        self._intake.withdraw(cycle.pod, keeping=node.name)
+        return Status(Code.WAIT) if binding.wait else SUCCESS
+
+    def get_waiting_pod(self, uid: str) -> WaitingPod | None:
+        return self.engine.handle.waiting_pod(uid)
+
+    def wait_on_permit(self, pod: Pod) -> Status:
+        """Block until a waiting pod is allowed or rejected. For any other pod it is a success at once."""
+        binding = self._held.get(pod.uid)
+        rejection = binding.wait.outcome() if binding and binding.wait else None
+        return rejection.status if rejection else SUCCESS
+
+    def bind(self, pod: Pod) -> None:
+        """Run pre_bind, bind and post_bind for the reserved node, without the lock. A failure frees the node."""
+        binding = self._held[pod.uid]
+        bound = False
+        try:
+            binding.finish()
+            bound = True
+        finally:
+            with self._lock:
+                del self._held[pod.uid]
+                if bound:
+                    self._placed += 1
+                    self._observer.placed(pod, binding.node.name)
+                else:
+                    self._intake.room_freed(pod, binding.node.name)
+
+    def error_func(self, pod: Pod, error: Exception) -> None:
+        """Report a failed attempt, and return the pod to the queue until what stopped it may have changed."""
+        if isinstance(error, Refused):
+            error = FitError.on_chosen_node(error)
+        with self._lock:
+            if pod not in self.scheduling_queue:
+                return
+            if (nominated := error.nominated if isinstance(error, FitError) else "") is not None:
+                self._intake.nominate(pod, nominated)
+            reason = "Unschedulable" if isinstance(error, FitError) else "SchedulerError"
+            self._observer.failed(pod, Failure(reason, str(error), self.engine.nominations.node_of(pod.uid)))
+            self._intake.put_back(pod, self._wakers(pod, error))
+
+    def _wakers(self, pod: Pod, error: Exception) -> Wakers | None:
+        if not isinstance(error, FitError) or "" in error.plugins:
+            return None  # No plugin objected: something broke, or the pod was a victim.
+        return self._hooks.wakers(pod, error.plugins) if error.plugins else (ClusterEvent("Node", Action.ADD),)
+
+    def _bind_when_permitted(self, pod: Pod, transcript: Transcript) -> None:
+        """A waiting pod holds no thread, so a gang may be of any size."""
+
+        def finish() -> None:
+            try:
+                self.bind(pod)
+                transcript.end()
+            except Exception as error:
+                self._fail(pod, error, transcript)
+            transcript.write()
+
+        if binding := self._held.get(pod.uid):
+            start = partial(self.engine.clock.call_beside, finish)
+            if binding.wait:
+                binding.wait.when_decided(start)
+            else:
+                start()
+
+    def _fail(self, pod: Pod, error: Exception, transcript: Transcript) -> None:
+        if not isinstance(error, AttemptError):
+            log.error("scheduling pod %s failed", pod, exc_info=error)
+            error = AttemptError(f"kube-extender failed: {type(error).__name__}: {error}")
+        transcript.end("" if isinstance(error, FitError) else str(error))
+        self.error_func(pod, error)
