@@ -1,14 +1,33 @@
-"""The least that a Flask extender can do, on the same gunicorn settings as ours: every node passes, and scores 0."""
+"""The least that a Flask extender can do: every node passes, and scores 0. It runs on stock gunicorn."""
 
 import sys
 from pathlib import Path
 from typing import Any
 
 from flask import Flask, request
+from gunicorn.app.base import BaseApplication
 
-from extender.server import runner
-from extender.server.listening import Address
+from extender.server.listening import Address, listen
 from tests.support.server import Server
+
+app = Flask(__name__)
+app.add_url_rule("/readyz", view_func=dict)
+
+
+@app.post("/filter")
+def filter_() -> Any:
+    return {key: request.get_json().get(key) for key in ("Nodes", "NodeNames")}
+
+
+@app.post("/prioritize")
+def prioritize() -> Any:
+    return [{"Host": name, "Score": 0} for name in request.get_json()["NodeNames"]]
+
+
+@app.post("/nothing")
+def nothing() -> Any:
+    request.get_data()
+    return {}
 
 
 def floor_server(folder: Path) -> Server:
@@ -19,32 +38,17 @@ def importing_from_here() -> dict[str, str]:
     return {"PYTHONPATH": str(Path(__file__).parent.parent)}
 
 
-class _Floor:
-    def __init__(self, url: str) -> None:
-        self.app = app = Flask(__name__)
+class _Gunicorn(BaseApplication):
+    def load_config(self) -> None:
+        listener = listen(Address("127.0.0.1", 0))
+        print(f"listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        settings = {"bind": f"fd://{listener.detach()}", "threads": 8, "keepalive": 120, "control_socket_disable": True}
+        for name, value in settings.items():
+            self.cfg.set(name, value)
 
-        @app.post("/filter")
-        def filter_() -> Any:
-            return {key: request.get_json().get(key) for key in ("Nodes", "NodeNames")}
-
-        @app.post("/prioritize")
-        def prioritize() -> Any:
-            return [{"Host": name, "Score": 0} for name in request.get_json()["NodeNames"]]
-
-        @app.post("/nothing")
-        def nothing() -> Any:
-            request.get_data()
-            return {}
-
-        app.add_url_rule("/readyz", view_func=dict)
-        print(f"listening on {url}", flush=True)
-
-    def drain(self) -> None:
-        """Nothing waits."""
-
-    def stop(self) -> None:
-        """Nothing is open."""
+    def load(self) -> Flask:
+        return app
 
 
 if __name__ == "__main__":
-    runner.run(Address.parse(sys.argv[sys.argv.index("--listen") + 1]), _Floor)
+    _Gunicorn().run()

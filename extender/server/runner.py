@@ -5,7 +5,9 @@ import ctypes
 import logging
 import os
 import resource
+import select
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -21,6 +23,7 @@ from extender.server.listening import Address, listen
 
 THREADS = 1064
 """More than the binds that may wait. They start on demand."""
+_LINGER_MILLISECONDS = 100
 _PR_SET_PDEATHSIG = 1
 _BAD_INPUT = 2
 
@@ -88,6 +91,17 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
         sys.setswitchinterval(0.0005)
         super().init_process()
 
+    def handle(self, conn: Any) -> object:
+        """Stay with a busy connection: handing it back to the main loop after each call costs as much as a call."""
+        while (kept_alive := super().handle(conn)) is True and self.alive and _speaks_soon(conn.sock):
+            pass
+        if kept_alive is False:
+            # Closing waits up to 2 s for the peer, which in the main loop would hold up every other connection.
+            with contextlib.suppress(OSError):
+                conn.close(graceful=True)
+            conn.close = lambda graceful=False: None
+        return kept_alive
+
     def run(self) -> None:
         try:
             super().run()
@@ -103,6 +117,12 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
         threading.Thread(target=self.app.served.drain, daemon=True).start()
 
     handle_quit = handle_exit
+
+
+def _speaks_soon(connection: socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(_LINGER_MILLISECONDS))
 
 
 class _Arbiter(Arbiter):  # type: ignore[misc]

@@ -18,6 +18,10 @@ _REQUEST = "the request"
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 
+class _NodeList(msgspec.Struct):
+    items: list[msgspec.Raw] | None = None
+
+
 class SentNode(NamedTuple):
     node: Node
     json: bytes
@@ -98,7 +102,8 @@ class RequestReader:
         return BindArgs(args.get("namespace") or "default", args["name"], args.get("uid") or "", args["node"])
 
     def _nodes(self, json: msgspec.Raw, path: str) -> list[SentNode]:
-        items = _list(members(json, path).get("items"), f"{path}.items")
+        # Each pass over megabytes of nodes counts, so the usual spelling gets by with one.
+        items = schema.decode(json, _NodeList, path).items or _list(members(json, path).get("items"), f"{path}.items")
         # Two generations keep the nodes in use and forget old versions of them.
         if len(self._recent_nodes) > max(2 * len(items), 1000):
             self._older_nodes, self._recent_nodes = self._recent_nodes, {}
