@@ -65,7 +65,11 @@ class _Entry(msgspec.Struct, tag="entry"):
     ignorable: bool
 
 
-_Result = _Entry | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
+class _Scheduler(msgspec.Struct, tag="scheduler"):
+    name: str
+
+
+_Result = _Entry | _Scheduler | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
 
 
 class _Payload(msgspec.Struct):
@@ -100,6 +104,8 @@ def _stored(record: records.Record) -> _Result:
             return _Selection(*record)
         case records.EntryRecord():
             return _Entry(*record)
+        case records.SchedulerRecord():
+            return _Scheduler(*record)
         case records.Note():
             return _Note(*record)
 
@@ -123,6 +129,8 @@ def _restored(result: _Result) -> records.Record:
             return records.Selection(node)
         case _Entry(weight, ignorable):
             return records.EntryRecord(weight, ignorable)
+        case _Scheduler(name):
+            return records.SchedulerRecord(name)
         case _Note(key, value):
             return records.Note(key, value)
 

@@ -69,7 +69,15 @@ class EntryRecord(NamedTuple):
     ignorable: bool
 
 
-Record: TypeAlias = EntryRecord | HookRecord | FilterRecord | PostFilterRecord | ScoreRecord | Selection | Note
+class SchedulerRecord(NamedTuple):
+    """Marks a call that our own scheduler of this name made, so that no plugin ran unseen."""
+
+    name: str
+
+
+Record: TypeAlias = (
+    EntryRecord | SchedulerRecord | HookRecord | FilterRecord | PostFilterRecord | ScoreRecord | Selection | Note
+)
 Recorder: TypeAlias = Callable[[Record], None]
 
 
