@@ -1,12 +1,13 @@
 """Making an engine from profiles, the built-in plugins and a cluster. Every way into the engine starts here."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from extender.cluster.cache import Cache
 from extender.cluster.manifests import Manifest
 from extender.cluster.memory import MemoryCluster
-from extender.cluster.needs import Needs
+from extender.cluster.needs import PODS, Needs
 from extender.engine.clock import Clock
 from extender.engine.engine import Engine
 from extender.engine.loading import Catalog
@@ -48,8 +49,9 @@ def build_profiles(
     return profiles
 
 
-def live_engine(profiles: Sequence[Profile], client: ApiClient) -> Engine:
-    return Engine(profiles, LiveCluster(_cache(profiles), client))
+def live_engine(profiles: Sequence[Profile], client: ApiClient, *, watch_pods: bool = False) -> Engine:
+    """Pods are watched if a plugin needs that, or with `watch_pods`, as a Scheduler does."""
+    return Engine(profiles, LiveCluster(_cache(profiles, watch_pods), client))
 
 
 def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest], clock: Clock | None = None) -> Engine:
@@ -68,5 +70,6 @@ def _refuse_preemption(profiles: Sequence[Profile]) -> None:
             )
 
 
-def _cache(profiles: Sequence[Profile]) -> Cache:
-    return Cache(Needs.of(plugin for profile in profiles for plugin in profile.plugins))
+def _cache(profiles: Sequence[Profile], watch_pods: bool = False) -> Cache:
+    needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
+    return Cache(replace(needs, watches={**needs.watches, "Pod": PODS}) if watch_pods else needs)

@@ -6,6 +6,7 @@ import click
 
 from extender.cli.plugins import plugins
 from extender.cli.rewrite_config import rewrite_config
+from extender.cli.schedule import schedule
 from extender.cli.serve import serve
 from extender.errors import InputError
 
@@ -25,7 +26,7 @@ class _Commands(click.Group):
 @click.group(
     "kube-extender",
     cls=_Commands,
-    commands=[plugins, rewrite_config, serve],
+    commands=[plugins, rewrite_config, schedule, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kube-extender")

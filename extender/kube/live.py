@@ -1,6 +1,6 @@
 """A real cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,8 @@ class LiveCluster:
     def __init__(self, cache: Cache, client: ApiClient) -> None:
         self.cache = cache
         self.client = client
+        self.fence: Callable[[], str] = lambda: ""
+        """Why this process may not bind or preempt at this moment; empty if it may."""
         self._mirrors = [Mirror(client, cache, watch) for watch in cache.needs.watches.values()]
 
     def start(self) -> None:
@@ -46,6 +48,7 @@ class LiveCluster:
         return decode_pod(self.client.call("GET", pod_path(namespace, name)))
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
+        self._check_fence()
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
@@ -80,6 +83,7 @@ class LiveCluster:
                 raise
 
     def preempt(self, victim: PodInfo, preemptor: Pod, *, waiting: bool) -> None:
+        self._check_fence()
         scheduler = preemptor.scheduler_name
         if not waiting:
             message = f"{scheduler}: preempting to accommodate a higher priority pod"
@@ -98,6 +102,10 @@ class LiveCluster:
             create_event(
                 self.client, victim, scheduler, action="Preempting", reason="Preempted", note=note, related=preemptor
             )
+
+    def _check_fence(self) -> None:
+        if reason := self.fence():
+            raise ClusterError(reason)
 
     def _is_bound(self, pod: Pod, node_name: str) -> bool:
         try:

@@ -35,7 +35,7 @@ def set_condition(client: ApiClient, pod: PodInfo, condition: Mapping[str, str],
             current = msgspec.json.decode(client.call("GET", path))
             if current["metadata"]["uid"] != pod.uid or (not pod.node_name and current["spec"].get("nodeName")):
                 return False
-            if changes := _status_changes(current.get("status") or {}, condition, nominated):
+            if changes := _status_changes(current, condition, nominated):
                 # A merge patch replaces the whole list of conditions, so it must be of the version that we read.
                 version = {"resourceVersion": current["metadata"]["resourceVersion"]}
                 client.call("PATCH", path + "/status", {"metadata": version, "status": changes})
@@ -75,8 +75,11 @@ def repeat_event(client: ApiClient, path: str, count: int) -> None:
     client.call("PATCH", path, {"series": {"count": count, "lastObservedTime": micro_time()}})
 
 
-def _status_changes(status: Mapping[str, Any], condition: Mapping[str, str], nominated: str | None) -> dict[str, Any]:
+def _status_changes(pod: Mapping[str, Any], condition: Mapping[str, str], nominated: str | None) -> dict[str, Any]:
     changes: dict[str, Any] = {}
+    status = pod.get("status") or {}
+    if generation := pod["metadata"].get("generation"):
+        condition = {**condition, "observedGeneration": generation}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
     old = conditions.get(condition["type"], {})
     if any(old.get(key, "") != value for key, value in condition.items()):

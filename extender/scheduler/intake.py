@@ -51,8 +51,7 @@ class Intake:
         for other in self._nominations.on(node_name):
             if other.priority < pod.priority:
                 self.withdraw(other)
-                self._observer.displaced(other)
-                self._queue.activate([other])
+                self._queue.activate([other])  # It must look for other room, and say so.
 
     def withdraw(self, pod: PodInfo, keeping: str = "") -> None:
         """End the pod's nomination. Its room is free again, unless it is on the node that the pod is `keeping`."""
@@ -100,6 +99,8 @@ class Intake:
         if not isinstance(pod, Pod) or pod.node_name or pod.terminating or not self._takes(pod):
             self._drop(pod)
             return
+        if self._engine.cache.pods.bound_node(pod.uid) and pod not in self._queue:
+            return  # An earlier term bound it, and the watch has yet to say so.
         # Once the pod is ours, its status is only an echo of what we know better.
         nominated = self._nominations.node_of(pod.uid) if pod in self._queue else pod.nominated_node_name
         self._nominations.set(pod, nominated)

@@ -18,6 +18,3 @@ class Observer:
 
     def preempted(self, victim: PodInfo, preemptor: Pod) -> None:
         """The victim is deleted; or, if it was only waiting on a permit, it is pending again."""
-
-    def displaced(self, pod: Pod) -> None:
-        """The pod has lost its nomination to one of higher priority."""

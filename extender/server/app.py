@@ -5,15 +5,19 @@ from werkzeug.exceptions import HTTPException
 
 from extender.errors import InputError
 from extender.server import probes, proxying, recordings, verbs
+from extender.server.core import Core
 from extender.server.responses import error_response
 from extender.server.service import Service
 from extender.wire.limits import MAX_BODY_BYTES
 
 
-def create_app(service: Service) -> Flask:
+def create_app(service: Core) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
-    for routes in (verbs, proxying, recordings, probes):
+    if isinstance(service, Service):
+        verbs.add_routes(app, service)
+        proxying.add_routes(app, service)
+    for routes in (recordings, probes):
         routes.add_routes(app, service)
 
     @app.errorhandler(HTTPException)

@@ -2,17 +2,14 @@
 
 from flask import Flask, Response
 
+from extender.server.core import Core
 from extender.server.responses import error_response, json_response
-from extender.server.service import Service
 
 
-def add_routes(app: Flask, service: Service) -> None:
+def add_routes(app: Flask, service: Core) -> None:
     @app.get("/healthz")
     def healthz() -> Response:
-        # A log that cannot be written is reported here, but is no reason to restart what schedules pods.
-        return json_response(
-            {"status": "ok", "unrecordedCalls": service.log.failures, "recordingError": service.log.error}
-        )
+        return json_response(service.health())
 
     @app.get("/readyz")
     def readyz() -> Response:

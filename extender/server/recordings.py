@@ -8,8 +8,8 @@ from extender.calllog.call import Call, Payload
 from extender.errors import field_errors
 from extender.framework.records import Record
 from extender.results.annotations import Cell, extender_reply, render
+from extender.server.core import Core
 from extender.server.responses import error_response, json_response
-from extender.server.service import Service
 from extender.wire.answer import EXTENDER_NAME, VERBS
 
 MOST_CALLS = 1000
@@ -24,7 +24,7 @@ class _CallsQuery(Schema):
     limit = fields.Integer(validate=validate.Range(min=1), load_default=100)
 
 
-def add_routes(app: Flask, service: Service) -> None:
+def add_routes(app: Flask, service: Core) -> None:
     @app.get("/api/v1/results/<namespace>/<pod>")
     def results(namespace: str, pod: str) -> Response:
         found = service.results.get_stored_result({"metadata": {"namespace": namespace, "name": pod}})

@@ -1,8 +1,10 @@
-"""What `serve` can be told. It imports little, since gunicorn's parent process holds it too."""
+"""What `serve` and `schedule` can be told. It imports little, since gunicorn's parent process holds it too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+DEFAULT_SCHEDULER_NAME = "kube-extender"
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,12 @@ class Settings:
     proxy: Path | None = None
     annotate: bool = False
     demo: bool = False
+
+
+@dataclass(frozen=True)
+class ScheduleSettings(Settings):
+    scheduler_name: str | None = None
+    ignore_unported: bool = False
+    leader_elect: bool = True
+    lease: str | None = None
+    lease_seconds: float = 15.0

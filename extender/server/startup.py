@@ -6,8 +6,10 @@ import logging
 from extender.kube.live import LiveCluster
 from extender.server import demo
 from extender.server.app import create_app
+from extender.server.core import Core
 from extender.server.service import Service
-from extender.server.settings import Settings
+from extender.server.settings import ScheduleSettings, Settings
+from extender.server.standalone import Standalone
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +18,7 @@ class Running:
     """Implements `Served`."""
 
     def __init__(self, settings: Settings, url: str) -> None:
-        self.service = Service(demo.settings_for(settings) if settings.demo else settings, url)
+        self.service = _service_for(settings, url)
         self.app = create_app(self.service)
         self.service.start()
         gc.freeze()  # The collector need never look at what start-up made.
@@ -27,14 +29,21 @@ class Running:
             backend.client.server if isinstance(backend, LiveCluster) else "in memory, so a bind changes no real pod"
         )
         log.info("cluster: %s", cluster)
-        for index, extender in self.service.proxy.extenders.items():
-            log.info("proxying extender %d to %s", index, extender.name)
+        if isinstance(self.service, Service):
+            for index, extender in self.service.proxy.extenders.items():
+                log.info("proxying extender %d to %s", index, extender.name)
         log.info("listening on %s, recording to %s", url, settings.store)
-        if settings.demo:
+        if settings.demo and isinstance(self.service, Service):
             print(demo.play(self.service, url), flush=True)
 
     def drain(self) -> None:
-        self.service.engine.drain()
+        self.service.drain()
 
     def stop(self) -> None:
         self.service.stop()
+
+
+def _service_for(settings: Settings, url: str) -> Core:
+    if isinstance(settings, ScheduleSettings):
+        return Standalone(settings)
+    return Service(demo.settings_for(settings) if settings.demo else settings, url)

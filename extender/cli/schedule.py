@@ -1,0 +1,37 @@
+"""`kube-extender schedule`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extender.cli.logs import start_logging
+from extender.cli.serving import DEFAULT_STORE, connection_options, plugin_options, recording_options, run_server
+from extender.cli.values import DURATION
+from extender.server.listening import Address
+from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
+
+
+@click.command(context_settings={"show_default": True})
+@connection_options
+@click.option(
+    "--scheduler-name",
+    metavar="NAME",
+    help=f"Take the pods with this schedulerName.  [default: the profiles' names, or {DEFAULT_SCHEDULER_NAME}]",
+)
+@plugin_options
+@click.option("--ignore-unported", is_flag=True, help="Place pods with volume or resource claims as if they had none.")
+@click.option("--leader-elect/--no-leader-elect", default=True, help="Schedule only while holding the lease.")
+@click.option("--lease", metavar="NAMESPACE/NAME", help="The lease.  [default: kube-system/ and the scheduler's name]")
+@click.option(
+    "--lease-duration", "lease_seconds", type=DURATION, default="15s", help="How long a silent leader keeps the lease."
+)
+@recording_options
+def schedule(listen: Address, store: Path | None, **options: Any) -> None:
+    """Schedule pods with Python plugins and no kube-scheduler, and record each attempt."""
+    if bool(options["kubeconfig"]) == options["in_cluster"]:
+        raise click.UsageError("give the cluster with either --kubeconfig or --in-cluster")
+    if not 1 <= options["lease_seconds"] <= 3600:
+        raise click.UsageError("--lease-duration must be from 1s to 1h")
+    start_logging()
+    run_server(listen, ScheduleSettings(store=store or DEFAULT_STORE, **options))

@@ -1,0 +1,76 @@
+"""Telling a live cluster what became of its pods."""
+
+import threading
+from collections import OrderedDict
+from functools import partial
+from typing import NamedTuple
+
+from extender.errors import ClusterError
+from extender.kube.client import ApiClient
+from extender.kube.reports import NOT_FOUND, create_event, repeat_event, set_condition
+from extender.model.pod import Pod
+from extender.scheduler.failures import Failure
+from extender.scheduler.observer import Observer
+from extender.scheduler.outbox import Outbox
+
+_MOST_EVENTS = 10_000
+
+
+class _Series(NamedTuple):
+    """A pod's last FailedScheduling event. A repeat is counted in it, not added beside it."""
+
+    note: str
+    path: str
+    times: int
+
+
+class Reporter(Observer):
+    """Sets `PodScheduled` and `nominatedNodeName`, and emits events. A bind makes `PodScheduled` true by itself."""
+
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+        self._conditions = Outbox("pod conditions")
+        self._events = Outbox("events", _MOST_EVENTS)
+        self._series: OrderedDict[str, _Series] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def placed(self, pod: Pod, node_name: str) -> None:
+        note = f"Successfully assigned {pod} to {node_name}"
+        emit = partial(
+            create_event, self._client, pod, pod.scheduler_name, action="Binding", reason="Scheduled", note=note
+        )
+        self._events.put((pod.uid, "Scheduled"), emit)
+
+    def failed(self, pod: Pod, failure: Failure) -> None:
+        condition = {"type": "PodScheduled", "status": "False", "reason": failure.reason, "message": failure.message}
+        self._conditions.put(pod.uid, partial(set_condition, self._client, pod, condition, failure.nominated))
+        self._events.put((pod.uid, "FailedScheduling"), partial(self._emit_failure, pod, failure.message))
+
+    def close(self, seconds: float) -> None:
+        self._conditions.close(seconds)
+        self._events.close(seconds)
+
+    def _emit_failure(self, pod: Pod, note: str) -> None:
+        with self._lock:
+            last = self._series.pop(pod.uid, None)
+        if last and last.note == note and self._repeated(last):
+            series = last._replace(times=last.times + 1)
+        else:
+            path = create_event(
+                self._client, pod, pod.scheduler_name, action="Scheduling", reason="FailedScheduling", note=note
+            )
+            series = _Series(note, path, 1)
+        with self._lock:
+            self._series[pod.uid] = series
+            if len(self._series) > _MOST_EVENTS:
+                self._series.popitem(last=False)
+
+    def _repeated(self, series: _Series) -> bool:
+        """False if the event has expired."""
+        try:
+            repeat_event(self._client, series.path, series.times + 1)
+        except ClusterError as error:
+            if error.status != NOT_FOUND:
+                raise
+            return False
+        return True

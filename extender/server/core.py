@@ -1,0 +1,46 @@
+"""What `serve` and `schedule` have in common: an engine, and the record of what it decides."""
+
+from extender.calllog.reader import CallReader
+from extender.calllog.writer import CallLog, Retention
+from extender.engine.engine import Engine
+from extender.kube.client import ApiClient
+from extender.reflector import Reflector
+from extender.results import ResultStore
+from extender.server.settings import Settings
+
+
+class Core:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.engine = engine
+        self.results = ResultStore(
+            {name: weight for profile in engine.profiles.values() for name, weight in profile.weights.items()}
+        )
+        self.reflector = Reflector(engine.backend) if settings.annotate else None
+        if self.reflector:
+            self.reflector.add_result_store(self.results, "PluginResultStoreKey")
+        retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
+        self.log = CallLog(settings.store, retention, redacting=settings.redact)
+        self.calls = CallReader(settings.store)
+
+    def start(self) -> None:
+        self.engine.start()
+        self.log.start()
+        if self.reflector:
+            self.reflector.start()
+
+    def drain(self) -> None:
+        self.engine.drain()
+
+    def stop(self) -> None:
+        if self.reflector:
+            self.reflector.stop()
+        self.engine.stop()
+        self.log.close()
+
+    def health(self) -> dict[str, object]:
+        # A log that cannot be written is reported here, but is no reason to restart what schedules pods.
+        return {"status": "ok", "unrecordedCalls": self.log.failures, "recordingError": self.log.error}
+
+
+def connect(settings: Settings) -> ApiClient:
+    return ApiClient.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else ApiClient.in_cluster()

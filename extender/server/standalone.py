@@ -1,0 +1,72 @@
+"""Putting the parts of `schedule` together."""
+
+import logging
+import re
+from dataclasses import replace
+
+from extender import assembly
+from extender.errors import InputError
+from extender.kube.lease import Lease
+from extender.schedconfig.profiles import ProfileConfig, read_profiles
+from extender.scheduler import Recording, UnportedPlugins
+from extender.scheduler.campaign import Campaign
+from extender.server.core import Core, connect
+from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
+
+log = logging.getLogger(__name__)
+
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = rf"{_LABEL}(\.{_LABEL})*"
+
+
+class Standalone(Core):
+    """Creating it raises InputError for anything that is wrong with the settings."""
+
+    def __init__(self, settings: ScheduleSettings) -> None:
+        configs = _profile_configs(settings)
+        guard = [] if settings.ignore_unported else [UnportedPlugins]
+        profiles = assembly.build_profiles(configs, [*settings.plugins, *guard], assembly.STANDALONE)
+        client = connect(settings)
+        self.lease = None
+        if settings.leader_elect:
+            title = settings.lease or f"kube-system/{configs[0].scheduler_name}"
+            if not re.fullmatch(f"{_LABEL}/{_NAME}", title):
+                raise InputError(f"--lease {title!r} is not NAMESPACE/NAME, such as kube-system/my-scheduler")
+            namespace, name = title.split("/")
+            self.lease = Lease(client, namespace, name, settings.lease_seconds)
+        super().__init__(assembly.live_engine(profiles, client, watch_pods=True), settings)
+        self.campaign = Campaign(self.engine, Recording(self.results, self.log), self.lease)
+
+    def start(self) -> None:
+        super().start()
+        self.campaign.start()
+
+    def drain(self) -> None:
+        self.campaign.stop()
+        super().drain()
+
+    def stop(self) -> None:
+        self.campaign.stop()
+        super().stop()
+
+    def health(self) -> dict[str, object]:
+        scheduler = self.campaign.scheduler
+        return super().health() | {
+            "leading": scheduler is not None,
+            "leaseError": self.lease.error if self.lease else "",
+            "queue": scheduler.scheduling_queue.depths() if scheduler else {},
+        }
+
+
+def _profile_configs(settings: ScheduleSettings) -> list[ProfileConfig]:
+    configs = list(read_profiles(settings.profile)) if settings.profile else [ProfileConfig(DEFAULT_SCHEDULER_NAME)]
+    if settings.scheduler_name is not None:
+        if len(configs) > 1:
+            raise InputError(f"{settings.profile} names several profiles, so --scheduler-name cannot rename them")
+        configs = [replace(configs[0], scheduler_name=settings.scheduler_name)]
+    for config in configs:
+        if not re.fullmatch(_NAME, config.scheduler_name):
+            raise InputError(f"no pod can have the schedulerName {config.scheduler_name!r}: use a-z, 0-9, - and .")
+        if config.scheduler_name == "default-scheduler":
+            log.warning("a kube-scheduler in this cluster would take the same pods; --scheduler-name sets another name")
+    return configs
