@@ -26,14 +26,9 @@ class Standalone(Core):
         configs = _profile_configs(settings)
         guard = [] if settings.ignore_unported else [UnportedPlugins]
         profiles = assembly.build_profiles(configs, [*settings.plugins, *guard], assembly.STANDALONE)
+        lease_name = _lease_name(settings.lease or f"kube-system/{configs[0].scheduler_name}")
         client = connect(settings)
-        self.lease = None
-        if settings.leader_elect:
-            title = settings.lease or f"kube-system/{configs[0].scheduler_name}"
-            if not re.fullmatch(f"{_LABEL}/{_NAME}", title):
-                raise InputError(f"--lease {title!r} is not NAMESPACE/NAME, such as kube-system/my-scheduler")
-            namespace, name = title.split("/")
-            self.lease = Lease(client, namespace, name, settings.lease_seconds)
+        self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
         super().__init__(assembly.live_engine(profiles, client, watch_pods=True), settings)
         self.campaign = Campaign(self.engine, Recording(self.results, self.log), self.lease)
 
@@ -70,3 +65,10 @@ def _profile_configs(settings: ScheduleSettings) -> list[ProfileConfig]:
         if config.scheduler_name == "default-scheduler":
             log.warning("a kube-scheduler in this cluster would take the same pods; --scheduler-name sets another name")
     return configs
+
+
+def _lease_name(text: str) -> tuple[str, str]:
+    if not re.fullmatch(f"{_LABEL}/{_NAME}", text):
+        raise InputError(f"--lease {text!r} is not NAMESPACE/NAME, such as kube-system/my-scheduler")
+    namespace, name = text.split("/")
+    return namespace, name
