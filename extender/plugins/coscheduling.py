@@ -49,6 +49,7 @@ class Coscheduling(Plugin):
     def start(self, handle: Handle) -> None:
         self._gathering: dict[Gang, _Round] = {}
         self._sent_back: OrderedDict[Gang, dict[str, PodInfo]] = OrderedDict()
+        self._giving_way: dict[Gang, dict[str, Pod]] = {}
 
     def events_to_register(self) -> list[ClusterEvent]:
         # A member that is merely reserved is no event; `permit` wakes the others itself.
@@ -64,6 +65,9 @@ class Coscheduling(Plugin):
         pod, gang = cycle.pod, _gang_of(cycle.pod)
         if (fault := _label_fault(pod)) or gang is None:
             return fault
+        if gang in self._giving_way:
+            self._giving_way[gang][pod.uid] = pod
+            return Status.unschedulable(f"{gang} is giving way to other gangs after its timeout")
         current = self._round_of(gang)
         leaving = self._recall(gang, pod)
         cycle.state.write(self, current)
@@ -73,11 +77,13 @@ class Coscheduling(Plugin):
         placed = int(_placed_members(cycle.cluster.nodes, gang).sum())
         current.gathered = max(placed - leaving, len(current.members))
         if current.gathered >= current.needed:
-            self._release(current)
+            del self._gathering[gang]
+            # Not at once, since a later plugin's `permit` may still refuse this member.
+            self.handle.call_later(0, lambda: self._release(current))
             return None
         if len(current.members) == 1:
             # This timer comes before any member's own, and no member can arrive while it runs.
-            self.handle.call_later(self.permit_waiting_time_seconds, lambda: self._time_out(current))
+            self.handle.call_later(self.permit_waiting_time_seconds, lambda: self._at_deadline(current))
         return Status.wait(self.permit_waiting_time_seconds)
 
     def unreserve(self, cycle: Cycle, node: Node) -> None:
@@ -109,16 +115,26 @@ class Coscheduling(Plugin):
         return node is not None and any(each.uid == member.uid for each in node.pods)
 
     def _release(self, complete: _Round) -> None:
-        del self._gathering[complete.gang]
         for uid in complete.members:
             if waiting := self.handle.waiting_pod(uid):
                 waiting.allow(self.name)
 
-    def _time_out(self, late: _Round) -> None:
-        if self._gathering.get(late.gang) is late:
-            waited = format_duration(self.permit_waiting_time_seconds)
-            count = f"{late.gathered} of the {late.needed} members that it needs"
-            self._break_up(late, f"rejected due to timeout after waiting {waited}: {late.gang} had {count}")
+    def _at_deadline(self, due: _Round) -> None:
+        if self._gathering.get(due.gang) is not due:
+            self._release(due)  # If it became whole at the last moment, its members' own timers must not come first.
+            return
+        waited = format_duration(self.permit_waiting_time_seconds)
+        count = f"{due.gathered} of the {due.needed} members that it needs"
+        self._break_up(due, f"rejected due to timeout after waiting {waited}: {due.gang} had {count}")
+        if self._gathering:
+            self._give_way(due.gang)
+
+    def _give_way(self, gang: Gang) -> None:
+        """Gangs that share room enough for only one of them would otherwise split it again on every try."""
+        self._giving_way[gang] = {}
+        self.handle.call_later(
+            self.permit_waiting_time_seconds, lambda: self.handle.activate(self._giving_way.pop(gang).values())
+        )
 
     def _break_up(self, failed: _Round, reason: str) -> None:
         """Reject the members that still wait, which after a release are those that another plugin holds."""
