@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-NAMES = ("spread", "default_plugins", "proxy", "calls", "churn", "large", "throughput")
+NAMES = ("spread", "default_plugins", "proxy", "calls", "churn", "large", "throughput", "standalone")
 
 
 @click.command()

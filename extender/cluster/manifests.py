@@ -39,11 +39,15 @@ class Manifest(NamedTuple):
 def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
     """Every object in these files and folders, with lists opened."""
     for file in (file for path in paths for file in _files(path)):
-        documents = json_documents(read_file(file), str(file))
-        if not documents:
-            log.warning("%s holds no objects", file)
-        for number, document in enumerate(documents, start=1):
-            yield from _objects(document, f"{file}, document {number}" if len(documents) > 1 else str(file), _Header())
+        yield from parse_manifests(read_file(file), str(file))
+
+
+def parse_manifests(data: bytes, source: str) -> Iterator[Manifest]:
+    documents = json_documents(data, source)
+    if not documents:
+        log.warning("%s holds no objects", source)
+    for number, document in enumerate(documents, start=1):
+        yield from _objects(document, f"{source}, document {number}" if len(documents) > 1 else source, _Header())
 
 
 def manifests_in(value: object, origin: str) -> Iterator[Manifest]:

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import msgspec
 
@@ -55,8 +55,7 @@ class Mirror:
         self.error = ""
         self._client = client
         self._cache = cache
-        self._path = watch.path
-        self._query = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if self.kind == "Pod" else {}
+        self._watch = watch
         self._version = ""
         self._stopped = threading.Event()
 
@@ -94,18 +93,13 @@ class Mirror:
         if self.synced:
             log.info("the watch cannot resume, so listing %s objects again", self.kind)
         gone = self._cache.keys(self.kind)
-        query = {**self._query, "limit": PAGE_SIZE}
-        while True:
-            page = schema.decode(self._client.call("GET", self._path, query=query), _Page)
+        for page in list_pages(self._client, self._watch):
             for number, json in enumerate(page.items or ()):
                 if item := self._decode(json):
                     gone.discard(key_of(item))
                     self._cache.put(self.kind, item)
                 if number % 20 == 0:
                     time.sleep(0)  # Let a request have the interpreter.
-            if not page.metadata.next_page:
-                break
-            query["continue"] = page.metadata.next_page
         for key in gone:
             self._cache.remove(self.kind, key)
         log.info("%s objects are listed", self.kind)
@@ -113,13 +107,13 @@ class Mirror:
 
     def _follow(self) -> None:
         query = {
-            **self._query,
+            **_selection(self._watch),
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": WATCH_SECONDS,
         }
-        for lines in self._client.stream(self._path, query, WATCH_SECONDS * 1.5):
+        for lines in self._client.stream(self._watch.path, query, WATCH_SECONDS * 1.5):
             if self._stopped.is_set():
                 return
             for line in filter(None, lines):
@@ -149,6 +143,19 @@ class Mirror:
         except InputError as error:
             log.warning("skipped a %s that cannot be read: %s", self.kind, error)
             return None
+
+
+def list_pages(client: ApiClient, watch: Watch) -> Iterator[_Page]:
+    query = {**_selection(watch), "limit": PAGE_SIZE}
+    while True:
+        yield (page := schema.decode(client.call("GET", watch.path, query=query), _Page))
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+def _selection(watch: Watch) -> dict[str, object]:
+    return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if watch.kind == "Pod" else {}
 
 
 def _cannot_resume(error: Exception) -> bool:

@@ -1,0 +1,139 @@
+"""`kube-extender simulate`."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from extender.analysis.text import visible
+from extender.cli.serving import plugin_options
+from extender.cli.values import FILE, NEW_FILE
+
+if TYPE_CHECKING:
+    from extender.cluster.manifests import Manifest
+    from extender.engine.profile import Profile
+    from extender.scheduler import Recording
+
+_LONG_RUN_SECONDS = 0.5
+_STANDARD_INPUT = Path("-")
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("files", metavar="FILE...", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path))
+@click.option("--kubeconfig", type=FILE, help="Start from a snapshot of this file's current cluster. Only reads.")
+@plugin_options
+@click.option("--seed", default=0, help="Decides among equally good nodes.")
+@click.option("--store", type=NEW_FILE, help="Record every attempt in this call log, for `explain`.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
+def simulate(
+    files: Sequence[Path],
+    kubeconfig: Path | None,
+    profile: Path | None,
+    plugins: Sequence[str],
+    seed: int,
+    store: Path | None,
+    output: str,
+) -> None:
+    """Would these pods fit, and where? Exits with 1 if any stays pending.
+
+    A FILE holds manifests or a `kubectl get -o yaml` dump. It may be a folder, or - for standard input.
+    """
+    if not files and not kubeconfig:
+        raise click.UsageError("give at least one FILE, or --kubeconfig")
+    from extender import assembly
+    from extender.cli.placements import print_outcome
+    from extender.cli.terminal import print_json
+    from extender.cluster.manifests import read_manifests
+    from extender.kube.client import ApiClient
+    from extender.schedconfig.profiles import ProfileConfig, read_profiles
+    from extender.simulation.simulation import Simulation
+
+    with ExitStack() as stack:
+        warnings = stack.enter_context(_warnings())
+        configs = read_profiles(profile) if profile else [ProfileConfig()]
+        profiles = assembly.build_profiles(configs, plugins, assembly.STANDALONE)
+        manifests = [
+            each for file in files for each in (_piped() if file == _STANDARD_INPUT else read_manifests([file]))
+        ]
+        client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig))) if kubeconfig else None
+        simulation = Simulation(profiles, manifests, client)
+        recording = stack.enter_context(_recording(store, profiles)) if store else None
+        outcome = simulation.run(seed, recording, stack.enter_context(_progress_bar()))
+    if output == "json":
+        print_json(msgspec.to_builtins(outcome) | {"warnings": list(warnings)})
+    else:
+        print_outcome(outcome)
+    sys.exit(1 if outcome.pending else 0)
+
+
+def _piped() -> "Iterator[Manifest]":
+    from extender.cluster.manifests import parse_manifests
+    from extender.documents import to_utf8
+
+    source = "standard input"
+    return parse_manifests(to_utf8(sys.stdin.buffer.read(), source), source)
+
+
+class _Warnings(logging.Handler):
+    """Says each once on standard error, and keeps it for the JSON."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.said: dict[str, None] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.said:
+            self.said[message] = None
+            click.echo("Warning: " + visible(self.format(record), "\n" if record.exc_info else ""), err=True)
+
+
+@contextmanager
+def _warnings() -> Iterator[dict[str, None]]:
+    handler = _Warnings()
+    logging.root.addHandler(handler)
+    try:
+        yield handler.said
+    finally:
+        logging.root.removeHandler(handler)
+
+
+@contextmanager
+def _recording(store: Path, profiles: "Sequence[Profile]") -> "Iterator[Recording]":
+    from extender.calllog.writer import CallLog, Retention
+    from extender.results import ResultStore
+    from extender.scheduler import Recording
+
+    weights = {name: weight for profile in profiles for name, weight in profile.weights.items()}
+    # The file may be a server's log, whose limits are not ours to enforce.
+    with closing(CallLog(store, Retention(sys.maxsize, float("inf")))) as log:
+        log.start()
+        yield Recording(ResultStore(weights), log)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """It appears only on a terminal, and only once the run has proved long."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
+    task, due = bar.add_task("Scheduling"), time.monotonic() + _LONG_RUN_SECONDS
+    on_terminal = sys.stderr.isatty()
+
+    def show(tried: int, total: int) -> None:
+        if on_terminal and time.monotonic() > due:
+            bar.update(task, completed=tried, total=total)
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

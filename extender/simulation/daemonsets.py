@@ -1,0 +1,64 @@
+"""DaemonSets, which pin one pod to each node that suits it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from extender.model.node import Node
+from extender.model.node_affinity import NAME_FIELD
+from extender.model.pod import Pod, PodInfo
+from extender.simulation.inventory import Json
+from extender.simulation.population import Member
+from extender.simulation.workload import Workload
+
+_TOLERATED = {
+    **dict.fromkeys(("not-ready", "unreachable"), "NoExecute"),
+    **dict.fromkeys(("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"), "NoSchedule"),
+}
+
+
+class DaemonSet(Workload):
+    rank = 0
+
+    def surplus(self) -> Sequence[PodInfo]:
+        return ()
+
+    def missing(self) -> Iterator[Member]:
+        served = {_node_of(pod) for pod in self.pods if not pod.finished}
+        for entry, node in self._population.nodes.items():
+            # A live DaemonSet has seen to the live nodes already.
+            if node.name not in served and not (entry.live and self.entry.live) and self._suits(node):
+                yield self._pinned(node.name)
+
+    def successor(self, victim: PodInfo) -> Member | None:
+        return self._pinned(victim.node_name)
+
+    @cached_property
+    def _admitted(self) -> Pod:
+        raw = super()._admitted.raw
+        tolerated = _TOLERATED | ({"network-unavailable": "NoSchedule"} if raw["spec"].get("hostNetwork") else {})
+        raw["spec"]["tolerations"] += [
+            {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": effect}
+            for key, effect in tolerated.items()
+        ]
+        return Pod.parse(raw)
+
+    def _suits(self, node: Node) -> bool:
+        pod = self._admitted
+        barred = any(
+            each.effect != "PreferNoSchedule" and not each.tolerated_by(pod.tolerations) for each in node.taints
+        )
+        return not barred and pod.node_name in ("", node.name) and pod.required_nodes.matches(node)
+
+    def _pinned(self, node_name: str) -> Member:
+        affinity: Json = self._admitted.raw["spec"].get("affinity") or {}
+        term = {"matchFields": [{"key": NAME_FIELD, "operator": "In", "values": [node_name]}]}
+        pin = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        pinned = affinity | {"nodeAffinity": (affinity.get("nodeAffinity") or {}) | pin}
+        return self._make(next(self._names), spec={"affinity": pinned})
+
+
+def _node_of(pod: PodInfo) -> str:
+    """Where a daemon runs, or is pinned to."""
+    terms = pod.required_nodes.terms if isinstance(pod, Pod) else ()
+    pins = (each.values[0] for term in terms for each in term.fields.requirements if each.operator == "In")
+    return pod.node_name or next(pins, "")

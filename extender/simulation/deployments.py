@@ -1,0 +1,78 @@
+"""Deployments, which own their pods through ReplicaSets."""
+
+from functools import cached_property
+
+import msgspec
+
+from extender.cluster.manifests import Manifest
+from extender.model import schema
+from extender.model.pod import PodInfo
+from extender.simulation.inventory import Entry, Json, new_manifest, suffix_from, uid_from
+from extender.simulation.workload import Workload, owner_reference
+
+_HASH = "pod-template-hash"
+_REVISION = "deployment.kubernetes.io/revision"
+
+
+class Deployment(Workload):
+    """The pods of all its revisions count, so a rollout in progress adds only what is missing from `replicas`."""
+
+    replica_sets: tuple[Workload, ...] = ()
+
+    def claims(self, replica_set: Workload) -> bool:
+        if owner := replica_set.entry.controller:
+            return (owner.kind, owner.name) == (self.kind, self.entry.name)
+        return self.selector.matches(replica_set.template.labels)
+
+    def find_pods(self) -> None:
+        listed = {each.entry.name for each in self.replica_sets}
+        self.pods = [pod for each in self.replica_sets for pod in each.pods] + self._adopt()
+        # A dump may leave the ReplicaSets out. Their names still show whose they are.
+        for name, pods in self._population.owned_by("ReplicaSet", self.entry.namespace).items():
+            if name not in listed and name.rpartition("-")[0] == self.entry.name:
+                self.pods += [pod for pod in pods if self.selector.matches(pod.labels)]
+
+    def unlisted_replica_sets(self) -> list[Manifest]:
+        """Default spreading finds a pod's siblings through its ReplicaSet's selector."""
+        hashes = {pod.owner.name: pod.labels.get(_HASH) for pod in self.pods if pod.owner}
+        hashes.update([self._revision])
+        for each in self.replica_sets:
+            hashes.pop(each.entry.name, None)
+        return [self._replica_set(name, revision) for name, revision in hashes.items()]
+
+    def _replica_set(self, name: str, revision: str | None) -> Manifest:
+        selector = self.spec.selector or {"matchLabels": dict(self.template.labels)}
+        labels = (selector.get("matchLabels") or {}) | ({_HASH: revision} if revision else {})
+        metadata = {"name": name, "namespace": self.entry.namespace}
+        raw = {"metadata": metadata, "spec": {"selector": selector | {"matchLabels": labels}}}
+        return new_manifest("ReplicaSet", raw, self.entry.manifest.origin)
+
+    def _may_adopt(self, pod: PodInfo) -> bool:
+        return _HASH in pod.labels and super()._may_adopt(pod)
+
+    @cached_property
+    def _revision(self) -> tuple[str, str | None]:
+        """The name and template hash of the ReplicaSet that new pods join."""
+        if self.replica_sets and not self.rolls_out:
+            newest = max(self.replica_sets, key=lambda each: (_revision_number(each.entry), each.wanted))
+            return newest.entry.name, newest.template.labels.get(_HASH)
+        if hashed := [pod for pod in self.active if _HASH in pod.labels]:
+            revision = max(hashed, key=lambda pod: (not pod.start_time, pod.start_time)).labels[_HASH]
+        else:
+            revision = suffix_from(msgspec.json.encode(self.template.raw, order="sorted"), 10)
+        return f"{self.entry.name}-{revision}", revision
+
+    @cached_property
+    def _owner(self) -> Json:
+        name = self._revision[0]
+        listed = (each.entry.uid for each in self.replica_sets if each.entry.name == name)
+        return owner_reference("ReplicaSet", name, next(listed, uid_from("ReplicaSet", self.entry.namespace, name)))
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        return {_HASH: self._revision[1]} if self._revision[1] else {}
+
+
+def _revision_number(entry: Entry) -> int:
+    number = (entry.read(schema.Object).metadata.annotations or {}).get(_REVISION) or ""
+    return int(number) if number.isdecimal() else 0

@@ -1,0 +1,84 @@
+"""Jobs. No pod finishes during a simulation, so a Job makes those that would run at once."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Annotated
+
+import msgspec
+
+from extender.model import schema
+from extender.model.pod import PodInfo
+from extender.model.selectors import NOTHING, Selector
+from extender.simulation.inventory import generated_names
+from extender.simulation.population import Member
+from extender.simulation.workload import Count, Workload
+
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+_Ranges = Annotated[str, msgspec.Meta(pattern=r"^(\d{1,10}(-\d{1,10})?(,|$))*$")]
+
+
+class _Status(schema.Part, frozen=True):
+    succeeded: Count | None = None
+    completed_indexes: _Ranges | None = None
+    failed_indexes: _Ranges | None = None
+    conditions: list[schema.Condition] | None = None
+
+
+class _Progress(schema.Part, frozen=True):
+    status: _Status | None = None
+
+
+class Job(Workload):
+    @cached_property
+    def _status(self) -> _Status:
+        """A Job with a new template can only be created anew."""
+        return _Status() if self.rolls_out else self.entry.read(_Progress).status or _Status()
+
+    @property
+    def wanted(self) -> int:
+        ended = any(each.type in _ENDS and each.status == "True" for each in self._status.conditions or ())
+        if ended or self.spec.suspend:
+            return 0
+        parallelism = 1 if self.spec.parallelism is None else self.spec.parallelism
+        succeeded = self._status.succeeded or 0
+        if self.spec.completions is None:
+            return min(len(self.active), parallelism) if succeeded else parallelism
+        return max(min(parallelism, self.spec.completions - succeeded), 0)
+
+    def missing(self) -> Iterator[Member]:
+        if self.spec.completion_mode != "Indexed":
+            return super().missing()
+        running = {pod.labels.get(_INDEX) for pod in self.active}
+        done = [*_ranges(self._status.completed_indexes), *_ranges(self._status.failed_indexes)]
+        indexes = (
+            str(index)
+            for index in range(self.spec.completions or 1)
+            if str(index) not in running and not any(index in each for each in done)
+        )
+        return map(self._indexed, islice(indexes, max(self.wanted - len(self.active), 0)))
+
+    def successor(self, victim: PodInfo) -> Member | None:
+        return self._indexed(victim.labels[_INDEX]) if _INDEX in victim.labels else super().successor(victim)
+
+    def _read_selector(self) -> Selector:
+        return NOTHING
+
+    def _may_adopt(self, pod: PodInfo) -> bool:
+        return self.entry.name in (pod.labels.get("job-name"), pod.labels.get("batch.kubernetes.io/job-name"))
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        labels = {"job-name": self.entry.name, "controller-uid": self.entry.uid}
+        return labels | {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
+
+    def _indexed(self, index: str) -> Member:
+        name = next(filter(self._is_free, generated_names(f"{self.entry.name}-{index}-")))
+        return self._make(name, {_INDEX: index}, {_INDEX: index})
+
+
+def _ranges(text: str | None) -> list[range]:
+    """From text such as `1,3-5`."""
+    bounds = [part.split("-") for part in (text or "").split(",") if part]
+    return [range(int(each[0]), int(each[-1]) + 1) for each in bounds]

@@ -1,0 +1,140 @@
+"""The standalone scheduler on a cluster in memory and a virtual clock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from extender.cluster.cache import Cache
+from extender.cluster.manifests import Manifest
+from extender.cluster.memory import MemoryCluster
+from extender.cluster.needs import Needs
+from extender.engine.clock import VirtualClock
+from extender.engine.engine import Engine
+from extender.engine.profile import Profile
+from extender.kube.client import ApiClient
+from extender.model.pod import Pod, PodInfo
+from extender.scheduler import Failure, Observer, Recording, Scheduler
+from extender.simulation.admission import Admission
+from extender.simulation.budgets import Budget
+from extender.simulation.cautions import warn_of_doubts
+from extender.simulation.controllers import Controllers
+from extender.simulation.inventory import KINDS, Inventory, new_manifest
+from extender.simulation.outcome import Departure, NodeUse, Outcome, Placement, Victim
+from extender.simulation.population import Population
+from extender.simulation.snapshot import read_snapshot
+
+_UNDECIDED = "it was still waiting when nothing more could happen"
+
+
+class Simulation(Observer):
+    """Creating it reads the input, and raises InputError for what is wrong with it. It runs once."""
+
+    def __init__(self, profiles: Sequence[Profile], files: Iterable[Manifest], client: ApiClient | None = None) -> None:
+        needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
+        inventory = Inventory(read_snapshot(client, needs.watches.values()) if client else (), files, needs.watches)
+        admission = Admission(inventory)
+        self._population = Population(inventory, admission)
+        self._controllers = Controllers(inventory, self._population, admission)
+        by_namespace = defaultdict(list)
+        for member in self._population.members.values():
+            by_namespace[member.pod.namespace].append(member.pod)
+        self._budgets = [
+            Budget(each, by_namespace[each.namespace]) for each in inventory.of_kind("PodDisruptionBudget")
+        ]
+        self._cluster = MemoryCluster(Cache(needs))
+        self._cluster.load(self._manifests(inventory, by_namespace))
+        self._engine = Engine(profiles, self._cluster, VirtualClock())
+        warn_of_doubts(self._population, self._controllers, self._engine.profiles)
+        self._placements: dict[str, Placement] = {}
+        self._victims: list[Victim] = []
+        self._gone: set[str] = set()
+        self._tried: set[str] = set()
+        self._progress: Callable[[int, int], None] = lambda tried, total: None
+        for pod in self._cluster.cache.pods.pending.values():
+            if not pod.terminating:
+                self._expect(pod)
+
+    def run(
+        self, seed: int = 0, recording: Recording | None = None, progress: Callable[[int, int], None] | None = None
+    ) -> Outcome:
+        """`progress` is told how many pods have been tried, and of how many."""
+        self._progress = progress or self._progress
+        self._cluster.cache.listeners.append(self._on_change)
+        self._engine.start()
+        try:
+            Scheduler(
+                self._engine, observer=self, recording=recording, takes=lambda pod: True, seed=seed
+            ).run_until_idle()
+            removed = [
+                Departure(pod.namespace, pod.name, pod.node_name or None, reason)
+                for pod, reason in self._controllers.removals
+            ]
+            return Outcome(list(self._placements.values()), list(self._victims), removed, self._node_use())
+        finally:
+            self._engine.stop()
+
+    def placed(self, pod: Pod, node_name: str) -> None:
+        self._note(pod, node_name, "")
+
+    def failed(self, pod: Pod, failure: Failure) -> None:
+        self._note(pod, None, failure.message)
+
+    def gated(self, pod: Pod, message: str) -> None:
+        self._note(pod, None, message)
+
+    def preempted(self, victim: PodInfo, preemptor: Pod) -> None:
+        if victim.uid not in self._gone:
+            return  # It only waited on a permit, and is pending again.
+        spent = [budget for budget in self._budgets if budget.covers(victim)]
+        for budget in spent:
+            budget.spend()
+        changes = [budget.manifest for budget in spent]
+        if successor := self._controllers.replace(victim):
+            self._placements.pop(victim.uid, None)
+            self._tried.discard(victim.uid)
+            if not successor.pod.node_name:
+                self._expect(successor.pod)
+            changes.append(successor.manifest)
+        elif victim.uid in self._placements:
+            self._note(victim, None, f"preempted by {preemptor}")
+        replacement = successor.pod.name if successor else None
+        self._victims.append(Victim(victim.namespace, victim.name, victim.node_name, str(preemptor), replacement))
+        self._engine.clock.call_beside(partial(self._cluster.load, changes))
+
+    def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        if kind == "Pod" and old is not None and new is None:
+            self._gone.add(old.uid)
+            if old.uid in self._placements:
+                self._note(old, None, "it was evicted by a plugin")
+
+    def _expect(self, pod: PodInfo) -> None:
+        self._placements[pod.uid] = Placement(
+            pod.namespace, pod.name, None, _UNDECIDED, self._controllers.workload_of(pod)
+        )
+
+    def _note(self, pod: PodInfo, node_name: str | None, message: str) -> None:
+        workload = self._controllers.workload_of(pod)
+        self._placements[pod.uid] = Placement(pod.namespace, pod.name, node_name, message, workload)
+        self._tried.add(pod.uid)
+        self._progress(len(self._tried), len(self._placements))
+
+    def _manifests(self, inventory: Inventory, namespaces: Iterable[str]) -> Iterator[Manifest]:
+        # A namespace selector can match only a namespace that has an object.
+        yield from (new_manifest("Namespace", {"metadata": {"name": name}}, f"Namespace {name}") for name in namespaces)
+        yield from self._controllers.replica_sets()
+        for kind in KINDS:
+            if kind not in ("Node", "Pod", "PodDisruptionBudget"):
+                yield from (entry.manifest for entry in inventory.of_kind(kind))
+        yield from inventory.others
+        yield from (budget.manifest for budget in self._budgets)
+        yield from self._population.manifests()
+
+    def _node_use(self) -> list[NodeUse]:
+        requested: dict[str, Counter[str]] = defaultdict(Counter)
+        for pod in self._cluster.cache.pods.placed.values():
+            requested[pod.node_name].update({**pod.requests, "pods": 1})
+        added = Counter(each.node for each in self._placements.values())
+        return [
+            NodeUse(node.name, added[node.name], dict(sorted(requested[node.name].items())), dict(node.allocatable))
+            for node in self._population.nodes.values()
+        ]

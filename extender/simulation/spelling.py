@@ -1,0 +1,81 @@
+"""Fields that Kubernetes does not know. A misspelt `requests` would otherwise make a pod fit anywhere, unnoticed."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from extender.errors import InputError, suggestion
+from extender.model import schema
+
+log = logging.getLogger(__name__)
+
+_FIELDS = {
+    "object": "apiVersion kind metadata spec status",
+    "template": "metadata spec",
+    "metadata": """name generateName namespace selfLink uid resourceVersion generation creationTimestamp
+        deletionTimestamp deletionGracePeriodSeconds labels annotations ownerReferences finalizers managedFields""",
+    "workload": """replicas selector template strategy minReadySeconds revisionHistoryLimit paused
+        progressDeadlineSeconds volumeClaimTemplates serviceName podManagementPolicy updateStrategy ordinals
+        persistentVolumeClaimRetentionPolicy parallelism completions activeDeadlineSeconds podFailurePolicy
+        successPolicy backoffLimit backoffLimitPerIndex maxFailedIndexes manualSelector ttlSecondsAfterFinished
+        completionMode suspend podReplacementPolicy managedBy""",
+    "node": "podCIDR podCIDRs providerID unschedulable taints configSource externalID",
+    "pod": """volumes initContainers containers ephemeralContainers restartPolicy terminationGracePeriodSeconds
+        activeDeadlineSeconds dnsPolicy nodeSelector serviceAccountName serviceAccount automountServiceAccountToken
+        nodeName hostNetwork hostPID hostIPC shareProcessNamespace securityContext imagePullSecrets hostname subdomain
+        affinity schedulerName tolerations hostAliases priorityClassName priority dnsConfig readinessGates
+        runtimeClassName enableServiceLinks preemptionPolicy overhead topologySpreadConstraints setHostnameAsFQDN os
+        hostUsers schedulingGates resourceClaims resources hostnameOverride""",
+    "container": """name image command args workingDir ports envFrom env resources resizePolicy restartPolicy
+        restartPolicyRules volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle
+        terminationMessagePath terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty""",
+    "resources": "limits requests claims",
+    "toleration": "key operator value effect tolerationSeconds",
+}
+_BELOW = {
+    "object": {"metadata": "metadata"},
+    "workload": {"template": "template"},
+    "template": {"metadata": "metadata", "spec": "pod"},
+    "pod": {
+        "containers": "container",
+        "initContainers": "container",
+        "resources": "resources",
+        "tolerations": "toleration",
+    },
+    "container": {"resources": "resources"},
+}
+_READ_IN_FULL = {"affinity": schema.Affinity, "topologySpreadConstraints": list[schema.SpreadConstraint]}
+
+
+def warn_of_unknown_fields(raw: Mapping[str, Any], spec_shape: str, origin: str) -> None:
+    """Only a warning, since a later Kubernetes may know them. `spec_shape` is `pod`, `node` or `workload`."""
+    _check(raw, "object", f"{origin}: ")
+    _check(raw.get("spec"), spec_shape, f"{origin}: spec.")
+
+
+def _check(value: object, shape: str, path: str) -> None:
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            _check(each, shape, f"{path[:-1]}[{index}].")
+    elif isinstance(value, dict):
+        known = _FIELDS[shape].split()
+        for key, inner in value.items():
+            if key not in known:
+                log.warning("%s%s: unknown field%s", path, key, suggestion(key, known))
+            elif below := _BELOW.get(shape, {}).get(key):
+                _check(inner, below, f"{path}{key}.")
+            elif key in _READ_IN_FULL:
+                _compare(inner, _READ_IN_FULL[key], path + key)
+
+
+def _compare(given: object, shape: Any, path: str) -> None:
+    try:
+        read = msgspec.to_builtins(msgspec.convert(given, shape))
+    except msgspec.ValidationError:
+        return  # Reading the pod reports it, as an error.
+    try:
+        schema.refuse_unknown_fields(given, read, path)
+    except InputError as error:
+        log.warning("%s", error)

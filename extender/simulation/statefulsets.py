@@ -1,0 +1,56 @@
+"""StatefulSets, whose pods have fixed names."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import msgspec
+
+from extender.errors import InputError
+from extender.model.pod import PodInfo
+from extender.simulation.inventory import suffix_from
+from extender.simulation.population import Member
+from extender.simulation.workload import Workload
+
+_HASH = "controller-revision-hash"
+
+
+class StatefulSet(Workload):
+    """All ordinals are tried at once, so that each gets an answer. A terminating pod still holds its name."""
+
+    def surplus(self) -> Sequence[PodInfo]:
+        return [pod for pod in self.active if pod.name not in self._ordinals]
+
+    def missing(self) -> Iterator[Member]:
+        held = {pod.name for pod in self.pods if not pod.finished}
+        for name in self._ordinals:
+            if name not in held:
+                holder = self._population.members.get(f"{self.entry.namespace}/{name}")
+                if holder and not holder.pod.finished:
+                    origin = self.entry.manifest.origin
+                    raise InputError(f"{origin}: metadata.name: its pod {name} clashes with {holder.manifest.origin}")
+                yield self._replica(name)
+
+    def successor(self, victim: PodInfo) -> Member | None:
+        return self._replica(victim.name) if victim.name in self._ordinals else None
+
+    def _may_adopt(self, pod: PodInfo) -> bool:
+        return pod.name.rpartition("-")[0] == self.entry.name and super()._may_adopt(pod)
+
+    @cached_property
+    def _ordinals(self) -> dict[str, int]:
+        first = self.spec.ordinals.start if self.spec.ordinals else 0
+        return {f"{self.entry.name}-{ordinal}": ordinal for ordinal in range(first, first + self.wanted)}
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        fresh = f"{self.entry.name}-{suffix_from(msgspec.json.encode(self.template.raw, order='sorted'), 10)}"
+        return {_HASH: next((pod.labels[_HASH] for pod in reversed(self.active) if _HASH in pod.labels), fresh)}
+
+    def _replica(self, name: str) -> Member:
+        labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(self._ordinals[name])}
+        claims = [each.metadata.name for each in self.spec.volume_claim_templates or ()]
+        volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}"}} for claim in claims]
+        own = self._admitted.raw["spec"].get("volumes") or ()
+        volumes += [each for each in own if each.get("name") not in claims]
+        spec = {"hostname": name, "subdomain": self.spec.service_name or "", "volumes": volumes}
+        return self._make(name, labels, spec=spec)

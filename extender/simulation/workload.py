@@ -1,0 +1,190 @@
+"""What all controllers do: find their pods, and make those that are missing from a template."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import count, islice
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from extender.errors import InputError
+from extender.model import schema
+from extender.model.pod import Pod, PodInfo
+from extender.model.selectors import Selector, read_selector
+from extender.simulation.admission import Admission, checked
+from extender.simulation.inventory import KINDS, Entry, Json, blaming, generated_names, new_manifest, uid_from
+from extender.simulation.population import Member, Population
+from extender.simulation.spelling import warn_of_unknown_fields
+
+MOST_REPLICAS = 500_000
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+_Replicas: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MOST_REPLICAS)]
+
+
+class _Template(schema.Part, frozen=True):
+    spec: Json
+    metadata: Json | None = None
+
+
+class _Ordinals(schema.Part, frozen=True):
+    start: Count = 0
+
+
+class _Strategy(schema.Part, frozen=True):
+    type: str | None = None
+
+
+class Spec(schema.Part, frozen=True):
+    """The fields of every kind of workload."""
+
+    template: _Template
+    selector: Json | None = None
+    replicas: _Replicas | None = None
+    paused: bool | None = None
+    update_strategy: _Strategy | None = None
+    ordinals: _Ordinals | None = None
+    service_name: str | None = None
+    volume_claim_templates: list[schema.Object] | None = None
+    parallelism: _Replicas | None = None
+    completions: Count | None = None
+    completion_mode: Literal["NonIndexed", "Indexed"] | None = None
+    suspend: bool | None = None
+
+
+class _Specified(schema.Part, frozen=True):
+    spec: Spec
+
+
+class Workload:
+    """As it stands, a ReplicaSet or a ReplicationController."""
+
+    rank = 2
+    """The first part of its pods' `Member.arrival`."""
+
+    def __init__(self, entry: Entry, population: Population, admission: Admission) -> None:
+        self.entry = entry
+        self.kind = entry.manifest.kind
+        self.spec = entry.read(_Specified).spec
+        self._population = population
+        self._admission = admission
+        self._serials = count()
+        if not entry.live and not entry.metadata.uid:
+            warn_of_unknown_fields(entry.raw, "workload", entry.manifest.origin)
+        self.template = _template_of(entry)
+        with blaming(entry.manifest.origin):
+            self.selector = self._read_selector()
+        self.pods: list[PodInfo] = []
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.entry.namespace}/{self.entry.name}"
+
+    def find_pods(self) -> None:
+        self.pods = [*self._population.owned_by(self.kind, self.entry.namespace)[self.entry.name], *self._adopt()]
+
+    @cached_property
+    def rolls_out(self) -> bool:
+        """Whether a file has given it a new template, so that all of its pods will be replaced."""
+        held_back = self.spec.paused or (self.spec.update_strategy and self.spec.update_strategy.type == "OnDelete")
+        earlier = self.entry.replaced
+        return bool(earlier and not held_back and _essence(_template_of(earlier)) != _essence(self.template))
+
+    @property
+    def wanted(self) -> int:
+        return 1 if self.spec.replicas is None else self.spec.replicas
+
+    @property
+    def active(self) -> list[PodInfo]:
+        return [pod for pod in self.pods if not pod.finished and not pod.terminating]
+
+    def surplus(self) -> Sequence[PodInfo]:
+        """The pods that a smaller size removes, pending ones first."""
+        return sorted(self.active, key=lambda pod: (not pod.node_name, pod.start_time, pod.name))[self.wanted :]
+
+    def missing(self) -> Iterator[Member]:
+        return (self._make(name) for name in islice(self._names, max(self.wanted - len(self.active), 0)))
+
+    def successor(self, victim: PodInfo) -> Member | None:
+        return self._make(next(self._names))
+
+    @property
+    def _owner(self) -> Json:
+        return owner_reference(self.kind, self.entry.name, self.entry.uid)
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        """What the controller adds to each pod's."""
+        return {}
+
+    @cached_property
+    def _names(self) -> Iterator[str]:
+        return filter(self._is_free, generated_names(f"{self._owner['name']}-"))
+
+    def _is_free(self, name: str) -> bool:
+        return f"{self.entry.namespace}/{name}" not in self._population.members
+
+    def _may_adopt(self, pod: PodInfo) -> bool:
+        return self.selector.matches(pod.labels)
+
+    def _adopt(self) -> list[PodInfo]:
+        orphans = self._population.orphans(self.entry.namespace)
+        if adopted := [pod for pod in orphans if self._may_adopt(pod)]:
+            orphans[:] = [pod for pod in orphans if not self._may_adopt(pod)]
+        return adopted
+
+    def _read_selector(self) -> Selector:
+        if not self.spec.selector:
+            return Selector.of(self.template.labels or {"": ""})
+        if self.kind == "ReplicationController":
+            selector = Selector.of(schema.convert(self.spec.selector, dict[str, str], "spec.selector"))
+        else:
+            part = schema.convert(self.spec.selector, schema.LabelSelector, "spec.selector")
+            selector = read_selector(part, "spec.selector")
+        if not selector.requirements:
+            raise InputError("spec.selector: needs matchLabels or matchExpressions")
+        if not selector.matches(self.template.labels):
+            raise InputError("spec.selector: does not match spec.template.metadata.labels")
+        return selector
+
+    @cached_property
+    def _admitted(self) -> Pod:
+        with blaming(self.entry.manifest.origin, "spec.template."):
+            return self._admission.admit(self.template.raw)
+
+    def _make(
+        self, name: str, labels: Json | None = None, annotations: Json | None = None, spec: Json | None = None
+    ) -> Member:
+        template, namespace = self._admitted, self.entry.namespace
+        metadata = {
+            "name": name,
+            "namespace": namespace,
+            "uid": uid_from(self, name, next(self._serials)),
+            "labels": {**template.labels, **self._labels, **(labels or {})},
+            "annotations": {**template.annotations, **(annotations or {})},
+            "ownerReferences": [self._owner],
+        }
+        raw = {"metadata": metadata, "spec": template.raw["spec"] | (spec or {})}
+        manifest = new_manifest("Pod", raw, self.entry.manifest.origin)
+        return Member(Pod.parse(raw), manifest, (self.rank, "", self.entry.position))
+
+
+def owner_reference(kind: str, name: str, uid: str) -> Json:
+    return {"apiVersion": KINDS[kind].group_version, "kind": kind, "name": name, "uid": uid, "controller": True}
+
+
+def _template_of(entry: Entry) -> Pod:
+    template = entry.read(_Specified).spec.template
+    kept = {key: value for key, value in (template.metadata or {}).items() if key in ("labels", "annotations")}
+    with blaming(entry.manifest.origin, "spec.template."):
+        pod = Pod.parse({"metadata": kept | {"name": entry.name, "namespace": entry.namespace}, "spec": template.spec})
+        return pod if entry.live else checked(pod)
+
+
+def _essence(pod: Pod) -> tuple[object, ...]:
+    """What scheduling can tell of a template. Unlike its text, that is the same before and after defaulting."""
+    spec = pod.raw["spec"]
+    labels = {key: value for key, value in pod.labels.items() if not key.endswith(("controller-uid", "job-name"))}
+    return (
+        *(labels, pod.images, pod.requests, pod.host_ports, pod.scheduler_name, pod.node_name, pod.scheduling_gates),
+        *(pod.node_selector, pod.node_affinity, pod.pod_affinity, pod.tolerations, pod.spread_constraints),
+        *(spec.get("priorityClassName") or "", spec.get("runtimeClassName") or ""),
+    )
