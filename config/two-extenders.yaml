@@ -4,6 +4,9 @@ kind: KubeSchedulerConfiguration
 
 # Outside a pod, also set clientConnection.kubeconfig.
 
+# By default kube-scheduler offers a sample of the nodes, and looks no further if an extender rejects all of it.
+percentageOfNodesToScore: 100
+
 extenders:
   # Shares GPUs. It is asked only about pods that request its resource, and it binds them.
   - urlPrefix: http://gpu-sharing.example.com:12345/scheduler

@@ -1,7 +1,7 @@
 """Queries on the log. Each has a read-only connection of its own, so none holds up recording."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, Unpack
 
@@ -16,6 +16,7 @@ from extender.errors import InputError
 LARGEST_ID = 2**63 - 1
 _COLUMNS = ", ".join(Call._fields)
 _LONGEST_ATTEMPT = 100
+_BATCH = 16
 _CLAUSES = {
     **{column: f"{column} = ?" for column in ("namespace", "pod", "verb", "extender")},
     "failed": "(failure != '') = ?",
@@ -80,6 +81,18 @@ class CallReader:
             return [(Call(*row[:-1]), decode_payload(zstandard.decompress(row[-1]))) for row in self._rows(query, ids)]
         except (zstandard.ZstdError, msgspec.DecodeError) as error:
             raise InputError(f"{self.path}: a call's payload is damaged: {error}") from None
+
+    def stream(self, ids: range, **conditions: Unpack[Conditions]) -> Iterator[tuple[Call, Payload]]:
+        """Every matching call among these ids, with only a few payloads in memory at a time."""
+        conditions.update({"after": ids.start - 1, "before": ids.stop, "limit": _BATCH})
+        while batch := [call.id or 0 for call in self.calls(**conditions)]:
+            yield from self.whole(batch)
+            conditions["after"] = batch[-1]
+
+    def census(self) -> dict[tuple[str, str], int]:
+        """How many calls there are of each extender and verb. It reads the whole table."""
+        query = "SELECT extender, verb, count(*) FROM calls GROUP BY extender, verb"
+        return {(extender, verb): count for extender, verb, count in self._rows(query, ())}
 
     def latest_attempt(self, namespace: str, pod: str) -> list[tuple[Call, Payload]]:
         """The calls of the attempt that began last."""

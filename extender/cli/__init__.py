@@ -4,10 +4,18 @@ from typing import Any
 
 import click
 
+from extender.analysis.text import visible
+from extender.cli.browse import browse
+from extender.cli.call import call
+from extender.cli.calls import calls
+from extender.cli.doctor import doctor
+from extender.cli.explain import explain
 from extender.cli.plugins import plugins
+from extender.cli.replay import replay
 from extender.cli.rewrite_config import rewrite_config
 from extender.cli.schedule import schedule
 from extender.cli.serve import serve
+from extender.cli.simulate import simulate
 from extender.errors import InputError
 
 
@@ -20,13 +28,13 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            raise _BadInput(str(error)) from None
+            raise _BadInput(visible(str(error), keep="\n")) from None
 
 
 @click.group(
     "kube-extender",
     cls=_Commands,
-    commands=[plugins, rewrite_config, schedule, serve],
+    commands=[browse, call, calls, doctor, explain, plugins, replay, rewrite_config, schedule, serve, simulate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="kube-extender")

@@ -1,7 +1,6 @@
 """One extender."""
 
 import logging
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -39,8 +38,7 @@ class Extender:
 
     def __init__(self, config: ExtenderConfig | Mapping[str, Any]) -> None:
         self.config = config if isinstance(config, ExtenderConfig) else parse_extender(config, "extender")
-        self.name = re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1:xxxxx@", self.config.url_prefix, count=1)
-        """Its `urlPrefix`, without any password."""
+        self.name = self.config.name
         try:
             self._transport = Transport(self.config)
         except InputError as error:

@@ -43,6 +43,11 @@ class ExtenderConfig:
     ignorable: bool = False
     managed_resources: tuple[str, ...] = ()
 
+    @property
+    def name(self) -> str:
+        """Its `urlPrefix`, without any password."""
+        return re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1:xxxxx@", self.url_prefix, count=1)
+
 
 def parse_extender(entry: Mapping[str, Any], origin: str) -> ExtenderConfig:
     """Read one entry, given as plain JSON values. `origin` says where it stands, as in `a.yaml: extenders[0]`."""

@@ -1,0 +1,67 @@
+"""`kube-extender doctor`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extender.analysis.text import counted
+from extender.cli.values import FILE, NEW_FILE
+
+_STYLES = {"error": "bold red", "warning": "bold yellow"}
+
+
+@click.command("doctor", short_help="Find what is wrong with a scheduler config and its extenders.")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path))
+@click.option("--original", type=FILE, help="The config that FILE was rewritten from, which `serve --proxy` has.")
+@click.option("--store", type=NEW_FILE, help="Check the calls in this recording too.")
+@click.option(
+    "--last",
+    type=click.IntRange(1, 2**62),
+    default=5000,
+    show_default=True,
+    help="How many of the latest calls to read.",
+)
+@click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def doctor(file: Path, original: Path | None, store: Path | None, last: int, strict: bool, output: str) -> None:
+    """Check kube-scheduler's config FILE (- for standard input), and give each cause and fix. Exit with 1 on an error.
+
+    It reads only the files that it is given, and calls nobody.
+    """
+    import sys
+
+    from extender.analysis.doctor import examine
+    from extender.calllog.reader import CallReader
+    from extender.cli.terminal import print_json
+    from extender.documents import to_utf8
+    from extender.schedconfig.reading import find_configs, read_configs
+
+    if str(file) == "-":
+        configs = find_configs(to_utf8(sys.stdin.buffer.read(), "standard input").decode(), "standard input")
+    else:
+        configs = read_configs(file)
+    originals = read_configs(original) if original else ()
+    report = examine(configs, originals, CallReader(store) if store else None, last).as_json()
+    if output == "json":
+        print_json(report)
+    else:
+        _show(report)
+    raise SystemExit(1 if report["errors"] or (strict and report["warnings"]) else 0)
+
+
+def _show(report: dict[str, Any]) -> None:
+    from extender.cli.terminal import indented, new_console, table, text
+
+    console = new_console()
+    for finding in report["findings"]:
+        place = f"{finding['file']}:{finding['line']}" if finding["line"] else finding["file"]
+        label = (finding["severity"], _STYLES[finding["severity"]])
+        console.print(text(label, " ", (finding["code"], "bold"), (f"  {place}  {finding['path']}".rstrip(), "dim")))
+        cause = finding["cause"] + " kube-scheduler refuses to start." * finding["refused"]
+        console.print(indented(table([[text(("cause", "dim")), cause], [text(("fix", "dim")), finding["fix"]]])))
+        console.print()
+    counts = [counted(report[key], key.removesuffix("s")) for key in ("errors", "warnings") if report[key]]
+    console.print(text((f"{' and '.join(counts)}.", "bold") if counts else ("Nothing found.", "bold green")))
+    for note in report["notes"]:
+        console.print(text((note, "dim")))
