@@ -108,6 +108,8 @@ def run_post_filter(cycle: ActiveCycle, filtered: FilterRecord) -> PostFiltered:
 
 
 def _nomination_status(nomination: Nomination) -> Status:
+    if not isinstance(nomination.node_name, str):
+        raise TypeError(f"Nomination takes a node's name, not {type(nomination.node_name).__name__}")
     code = Code.SUCCESS if nomination.node_name else Code.UNSCHEDULABLE
     return Status(code, (nomination.message,) if nomination.message else ())
 

@@ -77,8 +77,8 @@ class Lease:
             try:
                 self._try()
                 self.error = ""
-            except ClusterError as error:
-                if error.status != CONFLICT:  # Another candidate was quicker.
+            except Exception as error:  # Whatever the reply was, giving up would leave pods with no scheduler.
+                if not (isinstance(error, ClusterError) and error.status == CONFLICT):  # Another was quicker.
                     self.error = str(error)
                     log.warning("the lease %s cannot be taken or renewed: %s", self.title, error)
             self._closed.wait(self._seconds * _RETRY_SHARE)

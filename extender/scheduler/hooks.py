@@ -52,9 +52,9 @@ class QueueHooks:
             return Gate(str(plugin_failure(plugin.name, hook, error)), (ANY_CHANGE,))
 
     def wakers(self, pod: Pod, plugins: Iterable[str]) -> Wakers:
-        """What could change the minds of these plugins."""
+        """What could change the minds of these plugins. A waiting pod can be rejected in any name at all."""
         events = self._events[self._engine.profile_for(pod).scheduler_name]
-        return tuple(event for name in sorted(plugins) for event in events[name])
+        return tuple(event for name in sorted(plugins) for event in events.get(name, (ANY_CHANGE,)))
 
     def _events_of(self, plugin: Plugin) -> Wakers:
         try:
@@ -62,6 +62,7 @@ class QueueHooks:
             events = (ANY_CHANGE,) if declared is None else tuple(declared)
             if not all(isinstance(each, ClusterEvent) for each in events):
                 raise TypeError("it must give ClusterEvents, as in [ClusterEvent('Node')]")
+            hash(events)  # The queue groups pods by them.
         except Exception as error:
             raise InputError(f"plugin {plugin.name} failed in events_to_register: {describe(error)}") from None
         for kind in {each.kind for each in events} - {ANY_CHANGE.kind, "Pod", *self._engine.cache.needs.watches}:

@@ -77,7 +77,11 @@ class Scheduler:
         self.scheduling_queue.keep_flushing()
         while self.scheduling_queue.wait():
             if pod := self.scheduling_queue.pop():
-                self.schedule_one(pod)
+                try:
+                    self.schedule_one(pod)
+                except Exception:
+                    log.exception("the end of pod %s's attempt could not be reported", pod)
+                    self.scheduling_queue.put_back(pod, None)
 
     def run_until_idle(self) -> None:
         """Schedule all that can be, on this thread alone. Backoffs and permits move the engine's VirtualClock on.

@@ -203,6 +203,43 @@ def test_a_frozen_leader_is_replaced_and_binds_nothing_when_it_wakes(plane, sche
     assert plane.node_of("late") == "only"
 
 
+def test_with_only_the_documented_permissions_it_schedules_and_outlasts_a_refused_preemption(plane, tmp_path):
+    watched = ["nodes", "pods", "namespaces", "services", "replicationcontrollers"]
+    watched += ["replicasets", "statefulsets", "poddisruptionbudgets"]
+    allowed = [
+        (watched, ["list", "watch"]),
+        (["pods"], ["get"]),
+        (["pods/binding"], ["create"]),
+        (["pods/status"], ["patch"]),
+        (["events"], ["create", "patch"]),
+        (["leases"], ["get", "create", "update"]),
+    ]
+    rules = [{"apiGroups": ["*"], "resources": resources, "verbs": verbs} for resources, verbs in allowed]
+    named, rbac = {"metadata": {"name": "limited"}}, "/apis/rbac.authorization.k8s.io/v1"
+    subject = {"kind": "ServiceAccount", "name": "limited", "namespace": "default"}
+    plane.api("POST", f"{rbac}/clusterroles", named | {"rules": rules})
+    grant = {"roleRef": {"kind": "ClusterRole", "name": "limited"}, "subjects": [subject]}
+    plane.api("POST", f"{rbac}/clusterrolebindings", named | grant)
+    plane.api("POST", "/api/v1/namespaces/default/serviceaccounts", named)
+    token = plane.api("POST", "/api/v1/namespaces/default/serviceaccounts/limited/token", {"spec": {}})["status"][
+        "token"
+    ]
+    plane.api("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 9})
+    plane.create(node("only", cpu=1), pod("low", node="only", cpu=1, termination_grace_period_seconds=0))
+    plane.create(ours("urgent", cpu=1, priority_class_name="high"))
+
+    kubeconfig = plane.write_kubeconfig("limited", {"token": token})
+    with Server(tmp_path, "--kubeconfig", kubeconfig, command=(*COMMAND, "schedule")) as server:
+        until(lambda: "default/low could not be preempted" in server.output, "the deletion to be refused")
+        until(lambda: plane.pod("urgent")["status"].get("nominatedNodeName") == "only")
+        deleting = {"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]}
+        plane.api("PATCH", f"{rbac}/clusterroles/limited", {"rules": [*rules, deleting]})
+        assert plane.node_of("urgent") == "only"
+        assert event(plane, "low", "Preempted")["related"]["name"] == "urgent"
+        assert event(plane, "urgent", "Scheduled")
+        assert "cannot be" not in server.output
+
+
 def test_after_a_kill_in_mid_burst_a_restart_binds_the_rest_and_nothing_twice(plane, schedule, tmp_path):
     (tmp_path / "held.py").write_text(HELD_BIND)
     plane.create(*(node(f"node-{n}", cpu=10) for n in range(6)))

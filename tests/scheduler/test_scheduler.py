@@ -84,6 +84,23 @@ def test_a_pod_that_is_deleted_while_it_waits_frees_the_node_and_is_not_reported
     assert (made.run().times, list(made.failures)) == ({"second": 5}, ["second"])
 
 
+def test_a_pod_that_is_rejected_in_an_unknown_name_waits_for_any_change(world):
+    made = world(node("n"), pod("p", {"held": ""}), plugins=[Held]).run_for()
+    made.scheduler.get_waiting_pod(made.pod("p").uid).reject("the operator", "not today")
+    assert made.run_for(5).parts == {"unschedulable": 1}
+    made.put(node("new"))
+    assert made.parts == {"active": 1}
+
+
+def test_a_nomination_of_a_node_instead_of_its_name_is_an_error_of_the_plugin(world):
+    class Careless(Plugin):
+        def post_filter(self, cycle, rejected):
+            return Nomination(cycle.cluster.node("n"))
+
+    made = world(node("n", cpu=1), pod("p", cpu=2), plugins=[Careless]).run_for()
+    assert "plugin Careless failed in post_filter: TypeError: Nomination takes" in made.failures["p"][0].message
+
+
 def test_an_idle_run_ends_although_pods_fail_for_ever_and_a_plugin_keeps_a_timer_going(world):
     class Restless(Plugin):
         def start(self, handle):

@@ -88,7 +88,8 @@ class PodTopologySpread(Plugin):
 def _shares_namespace(pod: Pod, old: PodInfo | None, new: PodInfo | None) -> bool:
     if old and new and (old.labels, old.terminating, old.node_name) == (new.labels, new.terminating, new.node_name):
         return False
-    return any(other.namespace == pod.namespace for other in (old, new) if other)
+    counted = [other for other in (old, new) if other and (other.node_name or other.uid == pod.uid)]
+    return any(other.namespace == pod.namespace for other in counted)
 
 
 def _changes_domains(pod: Pod, old: Node | None, new: Node | None) -> bool:
