@@ -68,13 +68,13 @@ class Coscheduling(Plugin):
         if gang in self._giving_way:
             self._giving_way[gang][pod.uid] = pod
             return Status.unschedulable(f"{gang} is giving way to other gangs after its timeout")
-        current = self._round_of(gang)
+        placed = int(_placed_members(cycle.cluster.nodes, gang).sum())
+        current = self._round_of(gang, placed)
         leaving = self._recall(gang, pod)
         cycle.state.write(self, current)
         current.members[pod.uid] = pod.placed_on(node.name)
         current.needed = max(current.needed, int(pod.labels[MIN_AVAILABLE]))
         # Without a cluster only the last request's nodes are known, and the round may have members on others.
-        placed = int(_placed_members(cycle.cluster.nodes, gang).sum())
         current.gathered = max(placed - leaving, len(current.members))
         if current.gathered >= current.needed:
             del self._gathering[gang]
@@ -93,9 +93,10 @@ class Coscheduling(Plugin):
             failed.members.pop(cycle.pod.uid, None)
             self._break_up(failed, _lost(gang, cycle.pod))
 
-    def _round_of(self, gang: Gang) -> _Round:
-        if current := self._gathering.get(gang):
-            # Something else may have rejected a member, whose `unreserve` is yet to run.
+    def _round_of(self, gang: Gang, placed: int) -> _Round:
+        current = self._gathering.get(gang)
+        if current and max(placed, len(current.members) + 1) >= current.needed:
+            # It looks complete, but something else may have rejected a member whose `unreserve` is yet to run.
             rejected = (each for each in current.members.values() if not self.handle.waiting_pod(each.uid))
             if member := next(rejected, None):
                 self._break_up(current, _lost(gang, member))
