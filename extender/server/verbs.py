@@ -1,7 +1,11 @@
 """The routes that kube-scheduler calls."""
 
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
 from flask import Flask, Response, request
 from werkzeug.exceptions import RequestEntityTooLarge
+from werkzeug.http import HTTP_STATUS_CODES
 
 from extender.server.responses import JSON
 from extender.server.service import Service
@@ -21,6 +25,23 @@ def add_routes(app: Flask, service: Service) -> None:
 
     for verb in VERBS:
         app.add_url_rule(f"/{verb}", verb, answer, methods=["POST"], defaults={"verb": verb})
+    app.wsgi_app = _with_shortcut(app.wsgi_app, service)  # type: ignore[method-assign,assignment]
+
+
+def _with_shortcut(routes: WSGIApplication, service: Service) -> WSGIApplication:
+    """Answer a call in kube-scheduler's own form without a request context, which costs a sixth of a pod's time."""
+    verbs = {f"/{verb}": verb for verb in VERBS}
+
+    def respond(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        verb, length = verbs.get(environ["PATH_INFO"]), environ.get("CONTENT_LENGTH", "")
+        if not (verb and environ["REQUEST_METHOD"] == "POST" and length.isdecimal() and int(length) <= MAX_BODY_BYTES):
+            return routes(environ, start_response)
+        given = service.call(verb, environ["wsgi.input"].read(int(length)))
+        headers = [("Content-Type", JSON), ("Content-Length", str(len(given.body)))]
+        start_response(f"{given.status} {HTTP_STATUS_CODES[given.status]}", headers)
+        return [given.body]
+
+    return respond
 
 
 def read_body() -> bytes | None:
