@@ -9,7 +9,7 @@ from extender.model.pod import PodInfo
 from extender.simulation.admission import Admission
 from extender.simulation.daemonsets import DaemonSet
 from extender.simulation.deployments import Deployment
-from extender.simulation.inventory import Inventory
+from extender.simulation.inventory import Entry, Inventory
 from extender.simulation.jobs import Job
 from extender.simulation.population import Member, Population
 from extender.simulation.statefulsets import StatefulSet
@@ -42,7 +42,7 @@ class Controllers:
                 shape(entry, population, admission)
                 for kind, shape in WORKLOADS.items()
                 for entry in inventory.of_kind(kind)
-                if not entry.metadata.deletion_timestamp
+                if not entry.metadata.deletion_timestamp and not _is_only_a_selector(entry)
             ]
         )
         for workload in self._workloads:
@@ -85,6 +85,12 @@ class Controllers:
         self._population.members[str(member.pod)] = member
         self._by_pod[member.pod.uid] = workload
         workload.pods.append(member.pod)
+
+
+def _is_only_a_selector(entry: Entry) -> bool:
+    """Files for `serve --cluster` may hold such an owner, for default spreading."""
+    spec = entry.raw.get("spec")
+    return entry.manifest.kind == "ReplicaSet" and isinstance(spec, dict) and spec.keys() == {"selector"}
 
 
 def _without_parts(workloads: list[Workload]) -> list[Workload]:

@@ -42,7 +42,7 @@ class Job(Workload):
         if ended or self.spec.suspend:
             return 0
         parallelism = 1 if self.spec.parallelism is None else self.spec.parallelism
-        succeeded = self._status.succeeded or 0
+        succeeded = max(self._status.succeeded or 0, 0 if self.rolls_out else sum(map(self._succeeded, self.pods)))
         if self.spec.completions is None:
             return min(len(self.active), parallelism) if succeeded else parallelism
         return max(min(parallelism, self.spec.completions - succeeded), 0)
@@ -72,6 +72,12 @@ class Job(Workload):
     def _labels(self) -> dict[str, str]:
         labels = {"job-name": self.entry.name, "controller-uid": self.entry.uid}
         return labels | {f"batch.kubernetes.io/{key}": value for key, value in labels.items()}
+
+    def _succeeded(self, pod: PodInfo) -> bool:
+        """The Job's status may lag behind its pods', or have been left out."""
+        member = self._population.members.get(str(pod)) if pod.finished else None
+        status = schema.decode(member.manifest.json, schema.Pod).status if member else None
+        return status is not None and status.phase == "Succeeded"
 
     def _indexed(self, index: str) -> Member:
         name = next(filter(self._is_free, generated_names(f"{self.entry.name}-{index}-")))
