@@ -26,3 +26,8 @@ def milliseconds(value: float) -> str:
     if value >= 1000:
         return f"{value / 1000:,.1f} s"
     return f"{value:.1f} ms" if value < 100 else f"{value:.0f} ms"
+
+
+def number(value: float | None) -> str:
+    """A score, to two decimals at most."""
+    return "n/a" if value is None else f"{value:,.2f}".rstrip("0").removesuffix(".")

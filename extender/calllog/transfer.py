@@ -9,33 +9,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Unpack
 
-from extender.calllog.call import Call
 from extender.calllog.lines import from_line, to_line
 from extender.calllog.reader import CallReader, Conditions
 from extender.calllog.writer import CallLog
 from extender.errors import InputError
 
-_PAGE = 1000
-_PAYLOADS_AT_ONCE = 20
-
 
 def export_lines(reader: CallReader, **conditions: Unpack[Conditions]) -> Iterator[str]:
-    """With no `limit`, every call that matches now. Reads are short, since a long one keeps the -wal file growing."""
-    for page in _pages(reader, conditions):
-        ids = [call.id or 0 for call in page]
-        for start in range(0, len(ids), _PAYLOADS_AT_ONCE):
-            yield from (to_line(*each) for each in reader.whole(ids[start : start + _PAYLOADS_AT_ONCE]))
-
-
-def _pages(reader: CallReader, conditions: Conditions) -> Iterator[list[Call]]:
-    if "limit" in conditions:
-        yield reader.calls(**conditions)
-        return
-    rest = conditions.copy()
-    rest.update({"before": conditions.get("before") or reader.id_range().stop, "limit": _PAGE, "newest": False})
-    while page := reader.calls(**rest):
-        yield page
-        rest["after"] = page[-1].id or 0
+    """Every call that matches now. Reads are short, since a long one keeps the -wal file growing."""
+    ids = range(conditions.get("after", 0) + 1, conditions.get("before") or reader.id_range().stop)
+    return (to_line(*each) for each in reader.stream(ids, **conditions))
 
 
 def import_lines(source: io.BufferedReader, origin: str, store: Path) -> int:

@@ -1,5 +1,6 @@
 """Output for people. Text from a cluster or an extender is shown, and never obeyed as markup or as an escape."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -16,6 +17,8 @@ _PIPE_WIDTH = 160
 
 
 def new_console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not have every character.
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
@@ -30,7 +33,7 @@ def table(rows: Iterable[Sequence[str | Text]], headings: Sequence[str] = (), ri
     cells = [[text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     made = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, show_header=bool(headings), header_style="dim")
     for index, heading in enumerate(headings or [""] * max(map(len, cells), default=0)):
-        made.add_column(text(heading), justify="right" if index in right else "left", overflow="fold")
+        made.add_column(text(heading), justify="right" if index in right else "left", overflow="fold", min_width=1)
     for row in cells:
         made.add_row(*row)
     return made

@@ -41,6 +41,7 @@ class Service:
     ) -> None:
         self.results = ResultStore() if results is None else results
         self.extenders: dict[int, Extender] = {}
+        self.own_entry: EntryRecord | None = None
         for index, entry in enumerate(extenders):
             config = entry if isinstance(entry, ExtenderConfig) else parse_extender(entry, f"extenders[{index}]")
             if is_rewritten(config):
@@ -48,7 +49,9 @@ class Service:
                     f"extenders[{index}] is already rewritten to go through the proxy, which would then call itself "
                     "in a loop; give the proxy the original configuration, and kube-scheduler the rewritten one"
                 )
-            if not (own_url and is_own_entry(config, own_url)):
+            if own_url and is_own_entry(config, own_url):
+                self.own_entry = EntryRecord(config.weight, config.ignorable)
+            else:
                 self.extenders[index] = Extender(config)
         if reflector is not None:
             reflector.add_result_store(self.results, RESULT_STORE_KEY)

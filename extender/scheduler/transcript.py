@@ -13,7 +13,7 @@ from extender.calllog.writer import CallLog
 from extender.engine.profile import Profile
 from extender.engine.scoring import on_scale, totals
 from extender.framework.nodes import Nodes
-from extender.framework.records import FilterRecord, Record, SchedulerRecord, ScoreRecord
+from extender.framework.records import FilterRecord, Record, SchedulerRecord, SchedulerRecord, ScoreRecord
 from extender.model.pod import Pod
 from extender.results.store import ResultStore, Trace
 from extender.wire import replies
@@ -76,7 +76,8 @@ class Transcript:
         ended, self._ended = self._ended, []
         if self._recording and self._recording.log:
             for step in ended:
-                payload = Payload(self._request(step), self._reply(step), step.trace.records)
+                records = [*step.trace.records, SchedulerRecord(self._profile.scheduler_name)]
+                payload = Payload(self._request(step), self._reply(step), records)
                 self._recording.log.append(self._call(step), payload)
 
     def _call(self, step: _Step) -> Call:

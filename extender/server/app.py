@@ -6,6 +6,7 @@ from werkzeug.exceptions import HTTPException
 from extender.errors import InputError
 from extender.server import probes, proxying, recordings, verbs
 from extender.server.core import Core
+from extender.server.pages import routes as pages
 from extender.server.responses import error_response
 from extender.server.service import Service
 from extender.wire.limits import MAX_BODY_BYTES
@@ -19,6 +20,7 @@ def create_app(service: Core) -> Flask:
         proxying.add_routes(app, service)
     for routes in (recordings, probes):
         routes.add_routes(app, service)
+    pages.add_routes(app, service.calls)
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> Response:

@@ -1,5 +1,7 @@
 """`serve --demo`: a small cluster, with its pending pods put through the verbs as kube-scheduler would."""
 
+import shutil
+import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -26,11 +28,14 @@ def play(service: Service, url: str) -> str:
     outcomes = [f"  {pod}: {_schedule(service, pod, names)}" for pod in list(cache.pods.pending.values())]
     inline = msgspec.json.encode({"Pod": {"metadata": {"name": "mine"}}, "NodeNames": names[:2]}).decode()
     request = f"@{_SAMPLE}" if _SAMPLE.exists() else f"'{inline}'"
+    program = "kube-extender" if shutil.which("kube-extender") else Path(sys.executable).with_name("kube-extender")
     return "\n".join(
         [
             f"\nThe demo cluster has {len(names)} nodes. These pods went through filter, prioritize and bind:\n",
             *outcomes,
-            "\nTry, in another terminal:\n",
+            f"\nSee why at {url}/, or try in another terminal:\n",
+            f"  {program} explain default/db-0 --url {url}",
+            f"  {program} calls --follow --url {url}",
             f"  curl {url}/api/v1/results/default/web-1",
             f"  curl {url}/api/v1/calls",
             f"  curl {url}/filter -H 'Content-Type: application/json' -d {request}",

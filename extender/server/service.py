@@ -67,5 +67,7 @@ class Service(Core):
         call = Call(
             None, began, verb, extender, *answer.subject, answer.status, milliseconds, answer.error, answer.failure
         )
-        self.log.append(call, Payload(body, answer.body, answer.records))
+        own_entry = self.proxy.own_entry if extender == EXTENDER_NAME else None
+        records = [*answer.records, own_entry] if own_entry else answer.records
+        self.log.append(call, Payload(body, answer.body, records))
         return answer

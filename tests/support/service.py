@@ -45,10 +45,10 @@ def write_cluster(path, manifests):
 class LocalService:
     """`plugins` may hold classes and instances. With neither manifests nor a kubeconfig there is no cluster."""
 
-    def __init__(self, folder, *manifests, **settings):
+    def __init__(self, folder, *manifests, url=None, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         cluster = [write_cluster(folder / "cluster.json", manifests)] if manifests else []
-        self.service = Service(Settings(**{"store": folder / "calls.db", "cluster": cluster, **settings}))
+        self.service = Service(Settings(**{"store": folder / "calls.db", "cluster": cluster, **settings}), url)
         self.handle = self.service.engine.handle
         self._app = create_app(self.service)
         self._threads = ThreadPoolExecutor(8)

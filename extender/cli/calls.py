@@ -1,0 +1,132 @@
+"""`kube-extender calls`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from extender.cli.source_flags import Command, open_source, output_flag, source_flags, split_pod
+from extender.cli.values import DURATION, NEW_FILE
+from extender.errors import InputError
+
+if TYPE_CHECKING:
+    from extender.calllog.reader import Conditions
+
+_POLL_SECONDS = 0.25
+_PAGE = 1000
+_LARGEST_ID = 2**62
+
+
+def _filter_flags(command: Command) -> Command:
+    flags = [
+        click.option("--pod", default="", metavar="[NAMESPACE/]POD", help="Only calls about this pod."),
+        click.option("-n", "--namespace", default="", metavar="NAME"),
+        click.option("--verb", type=click.Choice(["filter", "prioritize", "preempt", "bind"])),
+        click.option("--extender", default="", metavar="NAME", help="A proxied one's urlPrefix, or kube-extender."),
+        click.option("--failed", is_flag=True, help="Only calls that failed."),
+        click.option("--since", type=DURATION, help="Only calls newer than this, such as 10m."),
+    ]
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+def _conditions(
+    pod: str, namespace: str, verb: str | None, extender: str, failed: bool, since: float | None
+) -> "Conditions":
+    of_pod, pod = split_pod(pod) if pod else ("", "")
+    if namespace and of_pod not in ("", namespace):
+        raise click.UsageError(f"--pod is in the namespace {of_pod}, but --namespace is {namespace}")
+    return {
+        "namespace": namespace or of_pod,
+        "pod": pod,
+        "verb": verb or "",
+        "extender": extender,
+        "failed": failed,
+        "since": time.time() - since if since else 0,
+    }
+
+
+@click.group(invoke_without_command=True, short_help="List, follow, show, export and import recorded calls.")
+@source_flags
+@_filter_flags
+@click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many of the newest.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing calls as they are recorded.")
+@output_flag
+@click.pass_context
+def calls(
+    ctx: click.Context, /, store: Path | None, url: str | None, limit: int, follow: bool, output: str, **filters: Any
+) -> None:
+    """List the newest recorded calls, oldest first. With `-o json`, each is a line of JSON."""
+    if ctx.invoked_subcommand:
+        _hand_down(ctx, ctx.invoked_subcommand)
+        return
+    from extender.cli.call_views import CallList
+
+    source, conditions = open_source(store, url), _conditions(**filters)
+    listing = CallList(as_json=output == "json")
+    seen = max((call.id or 0 for call in source.calls(newest=True, limit=1)), default=0)
+    conditions.update({"before": seen + 1, "newest": True, "limit": limit})
+    listing.add(found := source.calls(**conditions))
+    if not (found or follow):
+        click.echo("No recorded call matches.", err=True)
+    while follow:
+        # Reading up to a known id moves on past the calls that do not match, so none is read twice.
+        last = max((call.id or 0 for call in source.calls(newest=True, limit=1)), default=0)
+        conditions.update({"after": seen if last >= seen else 0, "before": last + 1, "newest": False, "limit": _PAGE})
+        listing.add(found := source.calls(**conditions))
+        seen = found[-1].id or 0 if len(found) == _PAGE else last
+        time.sleep(0 if len(found) == _PAGE else _POLL_SECONDS)
+
+
+def _hand_down(ctx: click.Context, name: str) -> None:
+    """A flag means the same before the subcommand as after it."""
+    taken = {each.name for each in calls.commands[name].params}
+    given = {
+        key: value for key, value in ctx.params.items() if ctx.get_parameter_source(key) != ParameterSource.DEFAULT
+    }
+    if extra := sorted(given.keys() - taken):
+        raise click.UsageError(f"`calls {name}` does not take --{extra[0]}")
+    ctx.default_map = {name: given}
+
+
+@calls.command(short_help="Show one call with its request and reply.")
+@click.argument("call_id", metavar="ID", type=click.IntRange(1, _LARGEST_ID))
+@source_flags
+@output_flag
+def show(call_id: int, store: Path | None, url: str | None, output: str) -> None:
+    """Show one call with its request, its reply and each plugin's results."""
+    from extender.calllog.lines import from_line
+    from extender.cli.call_views import show_call
+
+    if not (lines := list(open_source(store, url).lines(after=call_id - 1, before=call_id + 1))):
+        raise InputError(f"there is no call {call_id}; it may have been pruned")
+    show_call(*from_line(lines[0]), as_json=output == "json")
+
+
+@calls.command(short_help="Print whole calls as JSON Lines.")
+@source_flags
+@_filter_flags
+def export(store: Path | None, url: str | None, **filters: Any) -> None:
+    """Print every call that matches as JSON Lines, with its request and reply: `calls export > calls.jsonl`.
+
+    Requests hold pods and nodes, so look through the file before you share it.
+    """
+    count = 0
+    for line in open_source(store, url).lines(**_conditions(**filters)):
+        sys.stdout.write(line)
+        count += 1
+    click.echo(f"Calls exported: {count:,}", err=True)
+
+
+@calls.command("import", short_help="Make a new call log from an export.")
+@click.argument("file", type=click.File("rb"))
+@click.option("--store", type=NEW_FILE, required=True, help="The call log to create.")
+def import_(file: Any, store: Path) -> None:
+    """Make a new call log from the JSON Lines in FILE, or on standard input if that is `-`."""
+    from extender.calllog.transfer import import_lines
+
+    click.echo(f"Calls imported: {import_lines(file, file.name, store):,}", err=True)

@@ -1,0 +1,31 @@
+"""`kube-extender explain`."""
+
+from pathlib import Path
+
+import click
+
+from extender.cli.source_flags import open_source, output_flag, source_flags, split_pod
+
+
+@click.command(short_help="Say why a pod is where it is, or nowhere.")
+@click.argument("name", metavar="NAMESPACE/POD")
+@source_flags
+@click.option("--attempt", type=int, default=-1, metavar="N", help="From 1, the oldest; or from -1, the latest.")
+@click.option("--node", default="", metavar="NAME", help="Why not this node?")
+@output_flag
+def explain(name: str, store: Path | None, url: str | None, attempt: int, node: str, output: str) -> None:
+    """Explain the latest attempt to schedule a pod: who rejected which nodes, how the rest scored, and how it ended.
+
+    A pod without a namespace is looked for in `default`.
+    """
+    import msgspec
+
+    from extender.cli.explanation import show_explanation
+    from extender.cli.terminal import print_json
+
+    namespace, pod = split_pod(name)
+    explanation = open_source(store, url).explain(namespace or "default", pod, attempt, node.strip())
+    if output == "json":
+        print_json(msgspec.to_builtins(explanation))
+    else:
+        show_explanation(explanation)
