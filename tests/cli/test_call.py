@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
+from extender.cli import main
 from extender.server.demo import CLUSTER
 from extender.testing import node, pod
 from tests.support.certificates import Authority
@@ -104,6 +106,12 @@ def test_victims_are_the_pods_of_lower_priority_or_those_that_are_named():
 def test_the_output_says_how_kube_scheduler_would_read_the_reply(verb, reply, status, said):
     result = ask(verb, reply)
     assert (result.exit_code, said in result.stdout, "\x1b" in result.stdout) == (status, True, False)
+
+
+def test_a_character_that_the_locale_lacks_is_spelt_out():
+    words = ("call", "filter", "-", *COOL)
+    result = CliRunner(charset="ascii").invoke(main, words, input=json.dumps([pod("café"), *NODES]))
+    assert result.stdout.startswith("default/caf\\xe9 fits 2 of 3 nodes.")
 
 
 def test_the_output_is_short_for_many_nodes():

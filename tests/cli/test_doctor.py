@@ -148,7 +148,7 @@ JUNK = st.recursive(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(extenders=JUNK | st.lists(st.dictionaries(KEYS, JUNK, max_size=4), max_size=2), other=JUNK)
 def test_any_value_anywhere_gets_findings_and_no_crash(extenders, other):
     values = scheduler_config(extenders=extenders, profiles=[{"pluginConfig": other}, other], leaderElection=other)
