@@ -13,6 +13,7 @@ from tests.support import server
 from tests.support.controlplane import ControlPlane
 
 NODES, PODS = 1000, 10_000
+LONGEST_SECONDS = 75
 _BOUND = "/api/v1/pods?watch=1&timeoutSeconds=900&fieldSelector=spec.nodeName%21%3D"
 
 
@@ -69,15 +70,15 @@ def _live(folder: Path, stored: list[Manifest], owners: list[Manifest], ours: bo
 
 
 def _binding_rate(plane: ControlPlane) -> float:
-    """From the first binding to the last."""
+    """From the first binding to the last, or for LONGEST_SECONDS. Stopping early favours stock against `simulate`."""
     events = plane.request("GET", _BOUND, preload_content=False, timeout=300)
     times = []
     try:
         for line in events:
             if line.startswith(b'{"type":"ADDED"'):
                 times.append(time.monotonic())
-            if len(times) == PODS:
-                return (PODS - 1) / (times[-1] - times[0])
+            if len(times) == PODS or (times and times[-1] - times[0] > LONGEST_SECONDS):
+                return (len(times) - 1) / (times[-1] - times[0])
     finally:
         events.close()
     raise RuntimeError(f"only {len(times)} of {PODS} pods were bound")

@@ -14,6 +14,7 @@ import msgspec
 from extender.analysis.text import visible
 from extender.cli.serving import plugin_options
 from extender.cli.values import FILE, NEW_FILE
+from extender.errors import InputError
 
 if TYPE_CHECKING:
     from extender.cluster.manifests import Manifest
@@ -61,6 +62,8 @@ def simulate(
         manifests = [
             each for file in files for each in (_piped() if file == _STANDARD_INPUT else read_manifests([file]))
         ]
+        if files and not manifests:  # A failed export must not pass for a cluster where everything fits.
+            raise InputError(f"there is no object in {', '.join(map(str, files))}")
         client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig))) if kubeconfig else None
         simulation = Simulation(profiles, manifests, client)
         recording = stack.enter_context(_recording(store, profiles)) if store else None

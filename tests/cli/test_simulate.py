@@ -84,6 +84,7 @@ def test_names_are_shown_and_not_obeyed():
     [
         (json.dumps(pod(cpu="x")), "bad.yaml: Pod pod: spec.containers[0].resources.requests.cpu"),
         ("kind: Pod\n\tmetadata: {}", "bad.yaml, line 2"),
+        ("# nothing", "there is no object in"),
         (None, "bad.yaml' does not exist"),
     ],
 )
