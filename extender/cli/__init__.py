@@ -9,6 +9,7 @@ from extender.cli.browse import browse
 from extender.cli.call import call
 from extender.cli.calls import calls
 from extender.cli.doctor import doctor
+from extender.cli.environment import read_flags_from_environment
 from extender.cli.explain import explain
 from extender.cli.plugins import plugins
 from extender.cli.replay import replay
@@ -36,7 +37,11 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[browse, call, calls, doctor, explain, plugins, replay, rewrite_config, schedule, serve, simulate],
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Any flag can come from the environment: --log-level is KUBE_EXTENDER_LOG_LEVEL.",
 )
 @click.version_option(package_name="kube-extender")
 def main() -> None:
     """Kubernetes scheduling logic in Python, behind a stock kube-scheduler, with every decision on record."""
+
+
+read_flags_from_environment(main)

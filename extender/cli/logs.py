@@ -1,7 +1,9 @@
 """Messages on standard error."""
 
+import json
 import logging
 import time
+from datetime import UTC, datetime
 
 _QUIET_SECONDS = 30.0
 _MOST_REMEMBERED = 1000
@@ -26,8 +28,26 @@ class _NoRepeats(logging.Filter):
         return True
 
 
-def start_logging() -> None:
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def start_logging(log_format: str = "text", level: str = "info") -> None:
     handler = logging.StreamHandler()
     handler.addFilter(_NoRepeats())
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
-    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    if log_format == "json":
+        handler.setFormatter(_JsonLines())
+        logging.captureWarnings(True)
+    logging.basicConfig(level=level.upper(), format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
+    # At debug these would print whole objects, with the env values that the call log leaves out.
+    for library in ("urllib3", "kubernetes"):
+        logging.getLogger(library).setLevel(logging.ERROR)

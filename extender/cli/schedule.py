@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from extender.cli.logs import start_logging
 from extender.cli.serving import DEFAULT_STORE, connection_options, plugin_options, recording_options, run_server
 from extender.cli.values import DURATION
-from extender.server.listening import Address
+from extender.server.access import Access
 from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 
 
@@ -27,11 +26,10 @@ from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
     "--lease-duration", "lease_seconds", type=DURATION, default="15s", help="How long a silent leader keeps the lease."
 )
 @recording_options
-def schedule(listen: Address, store: Path | None, **options: Any) -> None:
+def schedule(access: Access, store: Path | None, **options: Any) -> None:
     """Schedule pods with Python plugins and no kube-scheduler, and record each attempt."""
     if bool(options["kubeconfig"]) == options["in_cluster"]:
         raise click.UsageError("give the cluster with either --kubeconfig or --in-cluster")
     if not 1 <= options["lease_seconds"] <= 3600:
         raise click.UsageError("--lease-duration must be from 1s to 1h")
-    start_logging()
-    run_server(listen, ScheduleSettings(store=store or DEFAULT_STORE, **options))
+    run_server(access, ScheduleSettings(store=store or DEFAULT_STORE, **options))

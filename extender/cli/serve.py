@@ -7,10 +7,9 @@ from typing import Any
 
 import click
 
-from extender.cli.logs import start_logging
 from extender.cli.serving import DEFAULT_STORE, connection_options, plugin_options, recording_options, run_server
 from extender.cli.values import FILE, FILE_OR_FOLDER
-from extender.server.listening import Address
+from extender.server.access import Access
 from extender.server.settings import Settings
 
 
@@ -22,7 +21,7 @@ from extender.server.settings import Settings
 @click.option("--max-score", type=click.IntRange(1, 10_000), default=10, help="The top of prioritize's scale.")
 @click.option("--proxy", type=FILE, help="Forward to, and record, the extenders of this untouched scheduler config.")
 @recording_options
-def serve(listen: Address, store: Path | None, **options: Any) -> None:
+def serve(access: Access, store: Path | None, **options: Any) -> None:
     """Answer kube-scheduler's extender calls with Python plugins, and record each call."""
     sources = [
         f"--{name.replace('_', '-')}" for name in ("kubeconfig", "in_cluster", "cluster", "demo") if options[name]
@@ -31,8 +30,7 @@ def serve(listen: Address, store: Path | None, **options: Any) -> None:
         raise click.UsageError(f"{' and '.join(sources)} each give a cluster; choose one")
     if options["annotate"] and not (options["kubeconfig"] or options["in_cluster"]):
         raise click.UsageError("--annotate writes to real pods, so it needs --kubeconfig or --in-cluster")
-    start_logging()
     with ExitStack() as stack:
         if store is None and options["demo"]:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kube-extender-"))) / "demo.db"
-        run_server(listen, Settings(store=store or DEFAULT_STORE, **options))
+        run_server(access, Settings(store=store or DEFAULT_STORE, **options))

@@ -1,5 +1,6 @@
 """Types of flag values."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,13 @@ def _age(text: str) -> float:
     return seconds
 
 
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*\.?", text, re.ASCII):
+        raise InputError(f"{text!r} is not a host name alone, such as extender.example.com, with no port or wildcard")
+    return text.lower().removesuffix(".")
+
+
+HOST_NAME = _Parsed("name", _host_name)
 ADDRESS = _Parsed("host:port", Address.parse)
 SIZE = _Parsed("size", _size)
 DURATION = _Parsed("duration", _age)

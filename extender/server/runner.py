@@ -5,25 +5,28 @@ import ctypes
 import logging
 import os
 import resource
-import select
 import signal
-import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, Protocol
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
-from gunicorn.workers.gthread import ThreadWorker
 
 from extender.errors import InputError
+from extender.server.access import Access
+from extender.server.connections import ConnectionWorker, ProbeSocket
+from extender.server.guard import Guard, probes_only
 from extender.server.listening import Address, listen
+from extender.server.tls import Credentials
+
+log = logging.getLogger(__name__)
 
 THREADS = 1064
 """More than the binds that may wait. They start on demand."""
-_LINGER_MILLISECONDS = 100
 _PR_SET_PDEATHSIG = 1
 _BAD_INPUT = 2
 
@@ -38,26 +41,35 @@ class Served(Protocol):
     def stop(self) -> None: ...
 
 
-def run(address: Address, start: Callable[[str], Served]) -> None:
+def run(access: Access, start: Callable[[str], Served]) -> None:
     """Serve until a signal. `start` is given the URL and runs in the worker, so nothing large is held twice."""
-    listener = listen(address)
-    url = f"http://{Address(address.host, listener.getsockname()[1])}"
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    _Arbiter(_Application(listener.detach(), lambda: start(url))).run()
+    _Arbiter(_Application(access, start)).run()
 
 
 class _Application(BaseApplication):  # type: ignore[misc]
-    def __init__(self, descriptor: int, start: Callable[[], Served]) -> None:
+    def __init__(self, access: Access, start: Callable[[str], Served]) -> None:
+        self.access = access
+        self.credentials = Credentials(access.tls) if access.tls else None
         self.served: Served | None = None
-        self._descriptor = descriptor
         self._start = start
+        with contextlib.ExitStack() as opened:
+            listeners = [opened.enter_context(listen(access.listen))]
+            self._address = Address(access.listen.host, listeners[0].getsockname()[1])
+            if access.probe_listen:
+                listeners.append(opened.enter_context(listen(access.probe_listen, "--probe-listen")))
+                probes = Address(access.probe_listen.host, listeners[1].getsockname()[1])
+                log.info("probes and metrics on http://%s", probes)
+            self._descriptors = [each.detach() for each in listeners]
+        if access.exposed:
+            log.warning("--insecure: anyone who reaches %s can use the service and read its recordings", self._address)
         super().__init__()
 
     def load_config(self) -> None:
         settings = {
-            "bind": f"fd://{self._descriptor}",
+            "bind": [f"fd://{each}" for each in self._descriptors],
             "workers": 1,
             "worker_class": _Worker,
             "threads": THREADS,
@@ -68,21 +80,21 @@ class _Application(BaseApplication):  # type: ignore[misc]
             "timeout": 0,
             "graceful_timeout": 25,
             "control_socket_disable": True,
-            "loglevel": "warning",
+            "loglevel": "error" if log.getEffectiveLevel() > logging.WARNING else "warning",
         }
         for name, value in settings.items():
             self.cfg.set(name, value)
 
     def load(self) -> Callable[..., Any]:
         try:
-            self.served = self._start()
+            self.served = self._start(f"{'https' if self.credentials else 'http'}://{self._address}")
         except InputError as error:
             print(f"Error: {error}", file=sys.stderr, flush=True)
             os._exit(Arbiter.APP_LOAD_ERROR)  # A thread that a plugin started must not keep us.
-        return self.served.app
+        return _by_listener(self.served.app, self.access)
 
 
-class _Worker(ThreadWorker):  # type: ignore[misc]
+class _Worker(ConnectionWorker):
     def init_process(self) -> None:
         if sys.platform == "linux":
             # An orphan would go on holding the port and binding pods.
@@ -90,17 +102,6 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
         # With Python's 5 ms, a request would wait that long behind the watch at each of its many turns.
         sys.setswitchinterval(0.0005)
         super().init_process()
-
-    def handle(self, conn: Any) -> object:
-        """Stay with a busy connection: handing it back to the main loop after each call costs as much as a call."""
-        while (kept_alive := super().handle(conn)) is True and self.alive and _speaks_soon(conn.sock):
-            pass
-        if kept_alive is False:
-            # Closing waits up to 2 s for the peer, which in the main loop would hold up every other connection.
-            with contextlib.suppress(OSError):
-                conn.close(graceful=True)
-            conn.close = lambda graceful=False: None
-        return kept_alive
 
     def run(self) -> None:
         try:
@@ -119,17 +120,23 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
     handle_quit = handle_exit
 
 
-def _speaks_soon(connection: socket.socket) -> bool:
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(_LINGER_MILLISECONDS))
+def _by_listener(app: WSGIApplication, access: Access) -> WSGIApplication:
+    guarded, probes = Guard(app, access), probes_only(app)
+
+    def respond(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        probing = isinstance(environ["gunicorn.socket"], ProbeSocket)
+        return (probes if probing else guarded)(environ, start_response)
+
+    return respond if access.probe_listen else guarded
 
 
 class _Arbiter(Arbiter):  # type: ignore[misc]
     def start(self) -> None:
         super().start()
+        gunicorn_log = logging.getLogger("gunicorn.error")
+        gunicorn_log.handlers, gunicorn_log.propagate = [], True  # So that its messages have the format of ours.
         # The worker has said what is wrong with the input.
-        logging.getLogger("gunicorn.error").addFilter(
+        gunicorn_log.addFilter(
             lambda record: "exited with code" not in str(record.msg) or self.APP_LOAD_ERROR not in (record.args or ())
         )
 

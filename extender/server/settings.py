@@ -15,6 +15,7 @@ class Settings:
     redact: bool = True
     kubeconfig: Path | None = None
     in_cluster: bool = False
+    max_cache_seconds: float = 120.0
     cluster: Sequence[Path] = ()
     profile: Path | None = None
     plugins: Sequence[str] = ()

@@ -1,0 +1,54 @@
+"""Sockets that show when their peer has kept a thread waiting too long.
+
+A socket timeout would cost each call several system calls, and would not stop a peer that sends a byte now and then.
+"""
+
+import contextlib
+import math
+import socket
+import ssl
+import time
+from typing import Any
+
+
+class TimedSocket(socket.socket):
+    patience = math.inf
+    """Seconds for a whole request to arrive, and for each piece of a reply to be taken."""
+    _request_began = math.inf
+    _waiting_since = math.inf
+
+    def begin_request(self) -> None:
+        self._request_began = time.monotonic()
+
+    def recv(self, size: int = 1024, flags: int = 0) -> bytes:
+        self._waiting_since = self._request_began
+        try:
+            return super().recv(size, flags)
+        finally:
+            self._waiting_since = math.inf
+
+    def sendall(self, data: Any, flags: int = 0) -> None:
+        self._waiting_since = time.monotonic()
+        try:
+            super().sendall(data, flags)
+        finally:
+            self._waiting_since = math.inf
+
+    def is_stalled(self, now: float) -> bool:
+        return now - self._waiting_since > self.patience
+
+    def cut(self) -> None:
+        """Wake the thread that is waiting, which then closes the socket."""
+        self._waiting_since = math.inf
+        with contextlib.suppress(OSError):
+            # An SSLSocket's own shutdown would let that thread go on without encryption.
+            socket.socket.shutdown(self, socket.SHUT_RDWR)
+
+
+class TimedTlsSocket(TimedSocket, ssl.SSLSocket):  # type: ignore[misc]
+    def do_handshake(self, block: bool = False) -> None:
+        self._waiting_since = time.monotonic()
+        try:
+            super().do_handshake(block)
+        finally:
+            self._waiting_since = math.inf
