@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
@@ -131,6 +132,8 @@ class Inventory:
 
 
 def _is_known(manifest: Manifest) -> bool:
+    if not re.fullmatch(r"[-A-Za-z0-9]+", manifest.kind):
+        raise InputError(f"kind: {manifest.kind!r} is not a word in ASCII{suggestion(manifest.kind, KINDS)}")
     group = manifest.api_version.rpartition("/")[0]
     custom = "." in group and not group.endswith(".k8s.io")
     if (watch := KINDS.get(manifest.kind)) is None:

@@ -1,7 +1,7 @@
 """The standalone scheduler on a cluster in memory and a virtual clock."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from extender.cluster.cache import Cache
@@ -135,6 +135,10 @@ class Simulation(Observer):
             requested[pod.node_name].update({**pod.requests, "pods": 1})
         added = Counter(each.node for each in self._placements.values())
         return [
-            NodeUse(node.name, added[node.name], dict(sorted(requested[node.name].items())), dict(node.allocatable))
+            NodeUse(node.name, added[node.name], _by_name(requested[node.name]), _by_name(node.allocatable))
             for node in self._population.nodes.values()
         ]
+
+
+def _by_name(amounts: Mapping[str, int]) -> dict[str, int]:
+    return dict(sorted(amounts.items()))

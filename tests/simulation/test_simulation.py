@@ -201,6 +201,7 @@ def test_the_rest_of_a_chart_passes_in_silence(caplog):
             "Deployment web: apiVersion: a Deployment needs apps/v1",
         ),
         (workload("Job", "web") | {"kind": "Deploymnet"}, "Deploymnet web: kind: there is no kind Deploymnet; did you"),
+        (node("b") | {"kind": "Node "}, "Node  b: kind: 'Node ' is not a word in ASCII; did you mean Node?"),
         (thing("PriorityClass", "gold", value="high"), "PriorityClass gold: value: Expected `int`"),
         (thing("LimitRange", "x", spec={"limits": [{"max": {"cpu": "?"}}]}), "LimitRange x: spec.limits[0].max.cpu"),
         (thing("PodDisruptionBudget", "x", spec={"minAvailable": "half"}), "PodDisruptionBudget x: spec.minAvailable"),
