@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-NAMES = ("spread", "default_plugins", "proxy", "calls", "churn", "large", "throughput", "standalone")
+NAMES = ("spread", "default_plugins", "proxy", "reading", "calls", "churn", "large", "throughput", "standalone")
 
 
 @click.command()

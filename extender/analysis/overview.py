@@ -14,12 +14,20 @@ from extender.wire.answer import VERBS
 
 PODS_ON_A_PAGE = 25
 RECENT_CALLS = 5000
+_CALLS_OF_A_POD = 300
 _BUCKETS = 48
 _SHORTEST_BUCKET = 0.001
 
 
+class RecentPod(NamedTuple):
+    name: PodName
+    latest: AttemptSummary
+    all_counted: bool
+    """If not, it has had more attempts than the latest one's number says."""
+
+
 class PodPage(NamedTuple):
-    pods: list[tuple[PodName, AttemptSummary]]
+    pods: list[RecentPod]
     older: int | None
     """The `before` of the next page."""
 
@@ -66,7 +74,8 @@ def recent_pods(reader: CallReader, search: str = "", before: int = 0) -> PodPag
     pods = []
     for name in names:
         with suppress(NotRecorded):
-            pods.append((name, PodHistory(reader, name.namespace, name.pod).summary()))
+            history = PodHistory(reader, name.namespace, name.pod, _CALLS_OF_A_POD)
+            pods.append(RecentPod(name, history.summary(), history.is_whole))
     return PodPage(pods, older)
 
 

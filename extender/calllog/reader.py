@@ -1,5 +1,6 @@
 """Queries on the log. Each has a read-only connection of its own, so none holds up recording."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -102,13 +103,14 @@ class CallReader:
         latest = max((attempt for _, attempt in rows), default=0)
         return self.whole([call_id for call_id, attempt in rows if attempt == latest])
 
-    def attempts(self, namespace: str, pod: str) -> list[AttemptCalls]:
+    def attempts(self, namespace: str, pod: str, most_calls: int = LARGEST_ID) -> list[AttemptCalls]:
         """In the order in which they began. A call that belongs to no attempt stands alone."""
-        query = """SELECT min(time), max(uid), group_concat(id) FROM calls WHERE pod = ? AND namespace = ?
+        query = """SELECT min(time), max(uid), group_concat(id)
+            FROM (SELECT id, time, uid, attempt FROM calls WHERE pod = ? AND namespace = ? ORDER BY id DESC LIMIT ?)
             GROUP BY iif(attempt, attempt, -id) ORDER BY 1, min(id)"""
         return [
             AttemptCalls(time, uid, sorted(map(int, ids.split(",")))[-_LONGEST_ATTEMPT:])
-            for time, uid, ids in self._rows(query, (pod, namespace))
+            for time, uid, ids in self._rows(query, (pod, namespace, most_calls))
         ]
 
     def id_range(self) -> range:
@@ -125,10 +127,12 @@ class CallReader:
 
     def pods_containing(self, text: str, before: int, limit: int) -> list[PodName]:
         """Newest first. It reads the whole index, and none of the table."""
-        query = """SELECT namespace, pod, max(id) AS last FROM calls
-            WHERE pod != '' AND instr(lower(namespace || '/' || pod), lower(?))
+        names = ["namespace || '/' || pod"] if "/" in text else ["pod", "namespace"]
+        matches = " OR ".join(f"{name} LIKE ? ESCAPE '!'" for name in names)
+        query = f"""SELECT namespace, pod, max(id) AS last FROM calls WHERE ({matches}) AND pod != ''
             GROUP BY pod, namespace HAVING last < ? ORDER BY last DESC LIMIT ?"""
-        return [PodName(*row) for row in self._rows(query, (text, before, limit))]
+        pattern = "%" + re.sub("[%_!]", r"!\g<0>", text) + "%"
+        return [PodName(*row) for row in self._rows(query, (*[pattern] * len(names), before, limit))]
 
     def pods_around(self, pod: str, limit: int) -> list[PodName]:
         """Those that come just before and after a name in the alphabet, in any namespace."""

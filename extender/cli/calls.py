@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,8 @@ from extender.cli.values import DURATION, NEW_FILE
 from extender.errors import InputError
 
 if TYPE_CHECKING:
+    from extender.analysis.sources import Source
+    from extender.calllog.call import Call
     from extender.calllog.reader import Conditions
 
 _POLL_SECONDS = 0.25
@@ -68,18 +72,33 @@ def calls(
 
     source, conditions = open_source(store, url), _conditions(**filters)
     listing = CallList(as_json=output == "json")
-    seen = max((call.id or 0 for call in source.calls(newest=True, limit=1)), default=0)
+    seen = _last_id(source)
     conditions.update({"before": seen + 1, "newest": True, "limit": limit})
     listing.add(found := source.calls(**conditions))
-    if not (found or follow):
+    if follow:
+        with suppress(KeyboardInterrupt):
+            for found in _arrivals(source, conditions, seen):
+                listing.add(found)
+    elif not found:
         click.echo("No recorded call matches.", err=True)
-    while follow:
-        # Reading up to a known id moves on past the calls that do not match, so none is read twice.
-        last = max((call.id or 0 for call in source.calls(newest=True, limit=1)), default=0)
-        conditions.update({"after": seen if last >= seen else 0, "before": last + 1, "newest": False, "limit": _PAGE})
-        listing.add(found := source.calls(**conditions))
-        seen = found[-1].id or 0 if len(found) == _PAGE else last
-        time.sleep(0 if len(found) == _PAGE else _POLL_SECONDS)
+
+
+def _arrivals(source: "Source", conditions: "Conditions", seen: int) -> Iterator[list["Call"]]:
+    """Reading up to a known id moves on past the calls that do not match, so that none is read twice."""
+    while True:
+        if (last := _last_id(source)) < seen:
+            seen = 0  # The log has been replaced.
+        conditions.update({"after": seen, "before": last + 1, "newest": False, "limit": _PAGE})
+        yield (found := source.calls(**conditions))
+        if len(found) == _PAGE:
+            seen = found[-1].id or 0
+        else:
+            seen = last
+            time.sleep(_POLL_SECONDS)
+
+
+def _last_id(source: "Source") -> int:
+    return max((call.id or 0 for call in source.calls(newest=True, limit=1)), default=0)
 
 
 def _hand_down(ctx: click.Context, name: str) -> None:

@@ -13,7 +13,7 @@ from extender.calllog.writer import CallLog
 from extender.engine.profile import Profile
 from extender.engine.scoring import on_scale, totals
 from extender.framework.nodes import Nodes
-from extender.framework.records import FilterRecord, Record, SchedulerRecord, SchedulerRecord, ScoreRecord
+from extender.framework.records import FilterRecord, Record, SchedulerRecord, ScoreRecord
 from extender.model.pod import Pod
 from extender.results.store import ResultStore, Trace
 from extender.wire import replies
@@ -61,7 +61,6 @@ class Transcript:
             trace = self._recording.results.trace(
                 self._pod.namespace, self._pod.name, self._pod.uid, EXTENDER_NAME, verb
             )
-            trace(SchedulerRecord(self._profile.scheduler_name))
             self._current = _Step(verb, nodes.names, trace, time.time(), time.perf_counter())
 
     def end(self, error: str = "") -> None:

@@ -45,7 +45,7 @@ class TimedSocket(socket.socket):
             socket.socket.shutdown(self, socket.SHUT_RDWR)
 
 
-class TimedTlsSocket(TimedSocket, ssl.SSLSocket):  # type: ignore[misc]
+class TimedTlsSocket(TimedSocket, ssl.SSLSocket):
     def do_handshake(self, block: bool = False) -> None:
         self._waiting_since = time.monotonic()
         try:

@@ -18,7 +18,7 @@ def every_page(reader, search=""):
     pages = [overview.recent_pods(reader, search)]
     while pages[-1].older:
         pages.append(overview.recent_pods(reader, search, pages[-1].older))
-    return [[name.pod for name, _ in page.pods] for page in pages]
+    return [[each.name.pod for each in page.pods] for page in pages]
 
 
 def test_pages_list_each_pod_once_by_its_last_call(tmp_path):
@@ -34,6 +34,12 @@ def test_a_stuck_pod_that_fills_the_log_does_not_hide_older_ones(tmp_path, monke
     reader = recording(tmp_path / "calls.db", [{"pod": "early"}] + [{"pod": "stuck"}] * 20)
     assert every_page(reader) == [["stuck"], [], ["early"]]
     assert overview.recent_traffic(reader)[0].load.calls == 10
+
+
+def test_a_long_history_is_not_counted_to_its_end(tmp_path):
+    reader = recording(tmp_path / "calls.db", [{"pod": "stuck"}] * 301 + [{"pod": "new"}] * 2)
+    counts = [(each.latest.number, each.all_counted) for each in overview.recent_pods(reader).pods]
+    assert counts == [(2, True), (300, False)]
 
 
 def test_traffic_has_each_extenders_calls_errors_and_latency(tmp_path):

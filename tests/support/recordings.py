@@ -75,7 +75,7 @@ def _gpus(handler):
     return handler.reply(json.dumps(reply).encode(), 200, {})
 
 
-def record_shop(folder, pods=150):
+def record_shop(folder):
     """Sixty nodes, two plugins and a proxied extender. Returns the store."""
     names = [f"worker-{zone}{number:02}" for zone in "abc" for number in range(1, 21)]
     nodes = [node(name, {"heat": str(_dice(name)), ZONE: name[7]}, pods=500) for name in names]
@@ -99,7 +99,7 @@ def record_shop(folder, pods=150):
                 best = max(zip(*scores, strict=True), key=lambda pair: pair[0]["Score"] + pair[1]["Score"])
                 service.bind(manifest, best[0]["Host"])
 
-        for number in range(pods):
+        for number in range(150):
             attempt(("web", "search", "basket")[_dice(number, sides=3)], number)
             if number % 7 == 0:
                 attempt("trainer", 0, limit=-1)

@@ -12,7 +12,7 @@ from extender.analysis.explain.ranking import Ranking
 from extender.analysis.explain.steps import Step
 from extender.analysis.explain.verdict import verdict_of
 from extender.analysis.text import counted
-from extender.calllog.reader import AttemptCalls, CallReader, PodName
+from extender.calllog.reader import LARGEST_ID, AttemptCalls, CallReader, PodName
 from extender.errors import InputError
 from extender.framework.records import Note, SchedulerRecord
 
@@ -34,9 +34,10 @@ class NotRecorded(InputError):
 class PodHistory:
     """Attempts are numbered from 1, the oldest on record; or from -1, the latest."""
 
-    def __init__(self, reader: CallReader, namespace: str, pod: str) -> None:
+    def __init__(self, reader: CallReader, namespace: str, pod: str, most_calls: int = LARGEST_ID) -> None:
         self._reader, self._namespace, self._pod = reader, namespace, pod
-        self._attempts = reader.attempts(namespace, pod)
+        self._attempts = reader.attempts(namespace, pod, most_calls)
+        self.is_whole = sum(len(each.ids) for each in self._attempts) < most_calls
         if not self._attempts:
             raise NotRecorded(
                 f"no call about pod {namespace}/{pod} is on record", _near_matches(reader, namespace, pod)
