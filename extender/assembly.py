@@ -1,5 +1,6 @@
 """Making an engine from profiles, the built-in plugins and a cluster. Every way into the engine starts here."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -49,9 +50,11 @@ def build_profiles(
     return profiles
 
 
-def live_engine(profiles: Sequence[Profile], client: ApiClient, *, watch_pods: bool = False) -> Engine:
+def live_engine(
+    profiles: Sequence[Profile], client: ApiClient, *, watch_pods: bool = False, max_age: float = math.inf
+) -> Engine:
     """Pods are watched if a plugin needs that, or with `watch_pods`, as a Scheduler does."""
-    return Engine(profiles, LiveCluster(_cache(profiles, watch_pods), client))
+    return Engine(profiles, LiveCluster(_cache(profiles, watch_pods), client, max_age))
 
 
 def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest], clock: Clock | None = None) -> Engine:

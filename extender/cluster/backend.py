@@ -23,6 +23,12 @@ class Backend(Protocol):
     def unready(self) -> str:
         """Why the cache cannot be trusted; empty when it can."""
 
+    def age(self) -> float:
+        """Seconds since the cache was last known to be current; 0 while its watches are healthy, however quiet.
+
+        Like `unready`, it takes no lock.
+        """
+
     def meet(self, pod: Pod) -> None:
         """A scheduler has asked about this pod."""
 

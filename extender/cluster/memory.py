@@ -58,6 +58,9 @@ class MemoryCluster:
     def unready(self) -> str:
         return ""
 
+    def age(self) -> float:
+        return 0.0
+
     def meet(self, pod: Pod) -> None:
         with self.cache.lock:
             known = self._pods.get(str(pod))

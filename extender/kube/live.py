@@ -1,5 +1,6 @@
 """A real cluster."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ from extender.errors import ClusterError
 from extender.kube.client import ApiClient
 from extender.kube.mirror import Mirror
 from extender.kube.reports import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
+from extender.model.duration import format_duration
 from extender.model.pod import Pod, PodInfo, decode_pod
 
 
@@ -18,12 +20,13 @@ class LiveCluster:
     live = True
     has_nodes = True
 
-    def __init__(self, cache: Cache, client: ApiClient) -> None:
+    def __init__(self, cache: Cache, client: ApiClient, max_age: float = math.inf) -> None:
         self.cache = cache
         self.client = client
         self.fence: Callable[[], str] = lambda: ""
         """Why this process may not bind or preempt at this moment; empty if it may."""
-        self._mirrors = [Mirror(client, cache, watch) for watch in cache.needs.watches.values()]
+        self._max_age = max_age
+        self._mirrors = [Mirror(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
 
     def start(self) -> None:
         for mirror in self._mirrors:
@@ -37,9 +40,18 @@ class LiveCluster:
     def unready(self) -> str:
         for mirror in self._mirrors:
             if not mirror.synced:
-                cause = f": {mirror.error}" if mirror.error else ""
-                return f"the cluster cache has not synced: {mirror.kind} objects are not listed yet{cause}"
+                problem = f"has not synced: {mirror.kind} objects are not listed yet"
+            elif mirror.freshness.age() > self._max_age:
+                # No figure that changes, or kube-scheduler would write each pod's condition anew at every attempt.
+                limit = format_duration(self._max_age)
+                problem = f"is stale: no news of {mirror.kind} objects for more than {limit} (--max-cache-age)"
+            else:
+                continue
+            return f"the cluster cache {problem}" + (f": {mirror.error}" if mirror.error else "")
         return ""
+
+    def age(self) -> float:
+        return max((mirror.freshness.age() for mirror in self._mirrors), default=0.0)
 
     def meet(self, pod: Pod) -> None:
         """The API server knows it already."""

@@ -1,6 +1,7 @@
 """Keeping the cache's copy of one kind equal to the API server's, by list and watch."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -11,6 +12,7 @@ import msgspec
 from extender.cluster.cache import Cache, Item, key_of
 from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient
+from extender.kube.freshness import Freshness
 from extender.model import schema
 from extender.model.objects import Watch
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 PAGE_SIZE = 500
 WATCH_SECONDS = 30
 """The server ends each watch after this long. One that stays silent well beyond it is a dead connection."""
+_GRACE = 2.0
 _GONE = 410
 _BACKOFF_SECONDS = (0.2, 10.0)
 
@@ -49,14 +52,17 @@ class _Failure(schema.Part, frozen=True):
 
 
 class Mirror:
-    def __init__(self, client: ApiClient, cache: Cache, watch: Watch) -> None:
+    def __init__(self, client: ApiClient, cache: Cache, watch: Watch, max_age: float = math.inf) -> None:
         self.kind = watch.kind
         self.synced = False
         self.error = ""
+        self.freshness = Freshness()
         self._client = client
         self._cache = cache
         self._watch = watch
         self._version = ""
+        # On a quiet cluster the end of a watch is the only sign of life, so several must fit within the limit.
+        self._watch_seconds = max(1, int(min(WATCH_SECONDS, max_age / 4)))
         self._stopped = threading.Event()
 
     def start(self) -> None:
@@ -66,7 +72,7 @@ class Mirror:
         self._stopped.set()
 
     def _run(self) -> None:
-        shortest, longest = _BACKOFF_SECONDS
+        shortest, longest = (min(seconds, self._watch_seconds) for seconds in _BACKOFF_SECONDS)
         delay = shortest
         while not self._stopped.is_set():
             began = time.monotonic()
@@ -82,7 +88,7 @@ class Mirror:
                     unexpected = not isinstance(error, ClusterError | InputError)
                     log.warning("watching %s objects failed: %s", self.kind, error, exc_info=unexpected)
             # A watch that ends at once, with an error or without, must not become a busy loop.
-            if time.monotonic() - began > longest:
+            if time.monotonic() - began >= longest:
                 delay = shortest
             else:
                 self._stopped.wait(delay * random.uniform(0.5, 1))
@@ -92,7 +98,7 @@ class Mirror:
         """Update the cache in place, page by page, so that it keeps answering and is never held twice."""
         if self.synced:
             log.info("the watch cannot resume, so listing %s objects again", self.kind)
-        gone = self._cache.keys(self.kind)
+        began, gone = time.monotonic(), self._cache.keys(self.kind)
         for page in list_pages(self._client, self._watch):
             for number, json in enumerate(page.items or ()):
                 if item := self._decode(json):
@@ -103,6 +109,7 @@ class Mirror:
         for key in gone:
             self._cache.remove(self.kind, key)
         log.info("%s objects are listed", self.kind)
+        self.freshness.confirm(began)
         self._version, self.synced, self.error = page.metadata.resource_version, True, ""
 
     def _follow(self) -> None:
@@ -111,13 +118,23 @@ class Mirror:
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": WATCH_SECONDS,
+            "timeoutSeconds": self._watch_seconds,
         }
-        for lines in self._client.stream(self._watch.path, query, WATCH_SECONDS * 1.5):
-            if self._stopped.is_set():
-                return
-            for line in filter(None, lines):
-                self._apply(schema.decode(line, _Event))
+        began = time.monotonic()
+        try:
+            for number, lines in enumerate(self._client.stream(self._watch.path, query, self._watch_seconds + _GRACE)):
+                if self._stopped.is_set():
+                    return
+                if number == 0:
+                    self.freshness.trust_silence(self._watch_seconds + _GRACE)
+                for line in filter(None, lines):
+                    self._apply(schema.decode(line, _Event))
+                    self.freshness.confirm(time.monotonic())
+            if time.monotonic() - began >= self._watch_seconds:
+                self.freshness.confirm(time.monotonic())
+                self.error = ""
+        finally:
+            self.freshness.distrust_silence()
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":

@@ -25,7 +25,7 @@ class Service(Core):
         plugins = settings.plugins or ([] if settings.profile else ["PodTopologySpread"])
         profiles = assembly.build_profiles(configs, plugins, assembly.BEHIND_KUBE_SCHEDULER)
         if settings.kubeconfig or settings.in_cluster:
-            engine = assembly.live_engine(profiles, connect(settings))
+            engine = assembly.live_engine(profiles, connect(settings), max_age=settings.max_cache_seconds)
         else:
             engine = assembly.memory_engine(profiles, read_manifests(settings.cluster))
             if settings.cluster and not engine.backend.has_nodes:

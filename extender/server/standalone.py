@@ -29,7 +29,8 @@ class Standalone(Core):
         lease_name = _lease_name(settings.lease or f"kube-system/{configs[0].scheduler_name}")
         client = connect(settings)
         self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
-        super().__init__(assembly.live_engine(profiles, client, watch_pods=True), settings)
+        engine = assembly.live_engine(profiles, client, watch_pods=True, max_age=settings.max_cache_seconds)
+        super().__init__(engine, settings)
         self.campaign = Campaign(self.engine, Recording(self.results, self.log), self.lease)
 
     def start(self) -> None:
