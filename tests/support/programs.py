@@ -1,4 +1,4 @@
-"""Finding or installing etcd, kube-apiserver and kube-scheduler."""
+"""Finding or installing etcd, kube-apiserver, kube-scheduler and kubectl."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 VERSION = os.environ.get("KUBE_VERSION", "1.34.3")
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl")
 
 
 class Unavailable(Exception):

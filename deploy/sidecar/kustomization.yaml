@@ -1,0 +1,17 @@
+# A second stock kube-scheduler, with kube-extender as its sidecar. See docs/operations.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: extended-scheduler
+labels:
+  - pairs:
+      app.kubernetes.io/name: extended-scheduler
+    includeSelectors: true
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - deployment.yaml
+  - ../plugins
+configMapGenerator:
+  - name: scheduler
+    files:
+      - scheduler.yaml

@@ -1,0 +1,40 @@
+# The cluster's own roles for a scheduler follow its version. They hold all that the sidecar needs, too.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: extended-scheduler
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: extended-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: system:kube-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: extended-scheduler}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: extended-scheduler-volumes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: system:volume-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: extended-scheduler}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lease
+rules:
+  # system:kube-scheduler may create any lease, but renew only the default scheduler's.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [extended-scheduler]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lease}
+subjects:
+  - {kind: ServiceAccount, name: extended-scheduler}

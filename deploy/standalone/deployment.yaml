@@ -1,0 +1,86 @@
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kube-extender
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kube-extender
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kube-extender
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0} # A plugin that does not load stops the rollout, and nothing else.
+  template:
+    metadata:
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8889"
+    spec:
+      serviceAccountName: kube-extender
+      priorityClassName: system-cluster-critical
+      enableServiceLinks: false # A Service named kube-extender would set KUBE_EXTENDER_* variables.
+      terminationGracePeriodSeconds: 45
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: kube-extender
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: kube-extender
+          image: kube-extender:0.1.0
+          args:
+            - schedule
+            - --in-cluster
+            - --scheduler-name=kube-extender
+            - --lease=$(POD_NAMESPACE)/kube-extender
+            - --listen=127.0.0.1:8888
+            - --probe-listen=[$(POD_IP)]:8889
+            - --profile=/etc/kube-extender/profile.yaml
+          env:
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: KUBE_EXTENDER_LOG_FORMAT, value: json}
+            - {name: KUBE_EXTENDER_STORE, value: /var/lib/kube-extender/calls.db} # `kubectl exec` gets it too.
+            - {name: KUBE_EXTENDER_STORE_MAX_SIZE, value: 1Gi}
+            - {name: TMPDIR, value: /var/lib/kube-extender}
+          ports:
+            - {name: probes, containerPort: 8889}
+          startupProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 250m, memory: 256Mi}
+            limits: {memory: 1Gi} # None for CPU: every pod would wait while it is throttled.
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: plugins, mountPath: /etc/kube-extender, readOnly: true}
+            - {name: log, mountPath: /var/lib/kube-extender}
+      volumes:
+        - name: plugins
+          configMap: {name: plugins}
+        - name: log
+          emptyDir: {sizeLimit: 2Gi} # Keep it well above the store's size: beyond it the pod is evicted.

@@ -1,0 +1,13 @@
+# `kube-extender schedule` as a second scheduler. See docs/operations.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: kube-extender
+labels:
+  - pairs:
+      app.kubernetes.io/name: kube-extender
+    includeSelectors: true
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - deployment.yaml
+  - ../plugins

@@ -1,0 +1,66 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kube-extender
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kube-extender
+rules:
+  # What the default plugins read.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods, replicationcontrollers, services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Binding a pod, and saying what became of it.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # Preemption. Without DefaultPreemption this rule can go.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kube-extender
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kube-extender}
+subjects:
+  - {kind: ServiceAccount, name: kube-extender}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create] # RBAC cannot narrow this verb to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-extender]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lease}
+subjects:
+  - {kind: ServiceAccount, name: kube-extender}

@@ -1,0 +1,182 @@
+"""deploy/ and the manual's overlays, on a real API server. Each runs with its own service account's token."""
+
+import json
+import re
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from extender.results import ANNOTATION_PREFIX
+from extender.testing import node, pod
+from tests.support.controlplane import ApiError
+from tests.support.installation import Installation, audited_plane
+from tests.support.upstream import Upstream
+from tests.support.workloads import thing
+
+ROOT = Path(__file__).parents[2]
+BASES = {"sidecar": "extended-scheduler", "standalone": "kube-extender"}
+DUE = "example.com/maintenance"
+ACTING_PLUGIN = """
+from extender import Plugin
+from limits import LABEL
+
+class CoolNodes(Plugin):
+    reads_pods = True
+
+    def reserve(self, cycle, node):
+        cycle.state.write("neighbours", [each for each in node.pods if each.uid != cycle.pod.uid])
+
+    def pre_bind(self, cycle, node):
+        for each in cycle.state.read("neighbours"):
+            self.handle.evict(each)
+        self.handle.patch_pod(cycle.pod, {"metadata": {"labels": {LABEL: "yes"}}})
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_plane(programs, tmp_path_factory):
+    with audited_plane(tmp_path_factory.mktemp("plane")) as running:
+        running.create(thing("PriorityClass", "usual", value=5), thing("PriorityClass", "urgent", value=10))
+        yield running
+
+
+@pytest.fixture
+def plane(shared_plane):
+    """Left to themselves, the default plugins prefer the node that is due for maintenance."""
+    shared_plane.create(node("open", cpu=2), node("due", {DUE: "soon"}, cpu=8))
+    yield shared_plane
+    for path in ("namespaces/default/pods", "namespaces/default/events", "nodes"):
+        shared_plane.api("DELETE", f"/api/v1/{path}?gracePeriodSeconds=0")
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """deploy/, beside the files that the manual shows. Each of those starts with its path in a comment."""
+    shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    for path, text in re.findall(r"```yaml\n# (\S+\.yaml)\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.S):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(text)
+    (tmp_path / "my-scheduler/mine.py").write_text(ACTING_PLUGIN)
+    (tmp_path / "my-scheduler/limits.py").write_text("LABEL = 'example.com/alone'")
+    shutil.copy(Path(__file__).with_name("existing-scheduler.yaml"), tmp_path / "recorded/gpu-scheduler.yaml")
+    return tmp_path
+
+
+@pytest.fixture
+def install(plane, clone):
+    with ExitStack() as stack:
+
+        def install(path):
+            installation = stack.enter_context(Installation(plane, clone / "pods", clone / path))
+            installation.apply()
+            return installation
+
+        yield install
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def place(installed, manifest):
+    installed.plane.create(manifest)
+    name = manifest["metadata"]["name"]
+    return installed.until(lambda: installed.plane.pod(name)["spec"].get("nodeName"), f"{name} to be bound")
+
+
+def event(installed, name, reason, repeated=False):
+    def found():
+        for each in installed.plane.api("GET", "/apis/events.k8s.io/v1/namespaces/default/events")["items"]:
+            if (each["regarding"]["name"], each["reason"]) == (name, reason) and ("series" in each or not repeated):
+                return each
+        return None
+
+    return installed.until(found, f"a {reason} event of {name}")
+
+
+def bound_by(replica):
+    return [each["pod"] for each in replica.get(8888, "/api/v1/calls?verb=bind").json()["items"]]
+
+
+@pytest.mark.parametrize(("base", "scheduler"), BASES.items())
+def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plane, install, base, scheduler):
+    def ours(name, **fields):
+        return pod(name, scheduler_name=scheduler, termination_grace_period_seconds=0, **fields)
+
+    installed = install(f"deploy/{base}")
+    with pytest.raises(ApiError, match=r'violates PodSecurity \\"restricted'):
+        installed.create_pod(hostPID=True)
+    replicas = installed.start()
+
+    assert place(installed, ours("first", cpu=2, priority_class_name="usual")) == "open"
+    assert event(installed, "first", "Scheduled")["reportingController"] == scheduler
+    (leader,) = installed.until(lambda: [each for each in replicas if bound_by(each)], "the bind to be recorded")
+    (standby,) = (each for each in replicas if each is not leader)
+    assert "due for maintenance" in leader.containers["kube-extender"].execute("kube-extender", "explain", "first")
+    assert leader.get(8889, "/api/v1/calls").status == 404
+
+    plane.create(ours("stuck", node_selector={DUE: "soon"}))
+    assert "node(s) were due for maintenance" in event(installed, "stuck", "FailedScheduling")["note"]
+    installed.until(lambda: plane.pod("stuck")["status"].get("conditions"), "the pod's condition")
+    plane.patch(node("due"), {"metadata": {"labels": {"example.com/reminded": "yes"}}})
+    event(installed, "stuck", "FailedScheduling", repeated=True)
+
+    plane.create(ours("cheaper-victim", cpu=8, node="due"))
+    assert place(installed, ours("urgent", cpu=2, priority_class_name="urgent")) == "open"
+    event(installed, "first", "Preempted")
+    assert "cheaper-victim" in plane.placements()
+    assert bound_by(standby) == []
+
+    assert leader.terminate()["kube-extender"] == 0
+    assert place(installed, ours("later")) == "open"
+    installed.until(lambda: bound_by(standby) == ["later"], "the standby's bind to be recorded")
+
+    installed.check_nothing_was_forbidden()
+    assert installed.unused_permissions() == set()
+    assert all(json.loads(line) for line in leader.containers["kube-extender"].output.splitlines())
+
+
+@pytest.mark.parametrize(("base", "scheduler"), BASES.items())
+def test_the_manuals_overlay_lets_ones_own_plugin_evict_and_patch(plane, clone, install, base, scheduler):
+    container = "initContainers" if base == "sidecar" else "containers"
+    overlay = clone / "my-scheduler/kustomization.yaml"
+    edit(overlay, "../deploy/sidecar", f"../deploy/{base}")
+    edit(overlay, "namespace: extended-scheduler", f"namespace: {scheduler}")
+    edit(clone / "my-scheduler/acting.yaml", "extended-scheduler", scheduler)
+    edit(overlay, "resources:\n", f"replicas: [{{name: {scheduler}, count: 1}}]\nresources:\n  - acting.yaml\n")
+    edit(overlay, "mine.py]", "mine.py, limits.py]")
+    annotating = {"op": "add", "path": f"/spec/template/spec/{container}/0/args/-", "value": "--annotate"}
+    with overlay.open("a") as file:
+        yaml.safe_dump({"patches": [{"target": {"kind": "Deployment"}, "patch": json.dumps([annotating])}]}, file)
+    plane.create(pod("neighbour", node="open"))
+    installed = install("my-scheduler")
+    for kind in ("clusterrolebindings", "clusterroles"):
+        installed.callback(plane.api, "DELETE", f"/apis/rbac.authorization.k8s.io/v1/{kind}/{scheduler}-acting")
+    (replica,) = installed.start()
+
+    loner = pod("loner", scheduler_name=scheduler, node_selector={"kubernetes.io/hostname": "open"})
+    assert place(installed, loner) == "open"
+    assert plane.pod("loner")["metadata"]["labels"] == {"example.com/alone": "yes"}
+    assert "deletionTimestamp" in plane.pod("neighbour")["metadata"]
+    chosen = f"{ANNOTATION_PREFIX}selected-node"
+    installed.until(lambda: plane.pod("loner")["metadata"].get("annotations", {}).get(chosen) == "open", "annotations")
+    assert "image: example.com/kube-extender:" in yaml.safe_dump(replica.pod)
+    installed.check_nothing_was_forbidden()
+
+
+def test_the_recorder_records_an_existing_schedulers_extender(plane, install):
+    installed = install("recorded")
+    reply = {"NodeNames": ["open"], "FailedNodes": {"due": "no GPU is free"}}
+    with Upstream({"/gpu/filter": lambda request: reply}) as theirs:
+        (replica,) = installed.start(ports={8888: theirs.server_port})
+        assert place(installed, pod("train", cpu=1, scheduler_name="gpu-scheduler")) == "open"
+
+    (call,) = replica.get(18888, "/api/v1/calls").json()["items"]
+    assert (call["pod"], call["verb"], call["extender"]) == ("train", "filter", f"{theirs.url}/gpu")
+    assert "no GPU is free" in replica.containers["kube-extender"].execute("kube-extender", "explain", "train")
+    assert replica.terminate()["kube-extender"] == 0
+    installed.check_nothing_was_forbidden()
