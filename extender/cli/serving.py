@@ -83,6 +83,13 @@ connection_options = _together(
         default="2m",
         help="Decide nothing once the API server has been out of touch for this long.",
     ),
+    click.option(
+        "--max-hook-time",
+        "max_hook_seconds",
+        type=DURATION,
+        default="1m",
+        help="Fail /healthz while a plugin has held the cycle for longer than this.",
+    ),
 )
 plugin_options = _together(
     click.option("--profile", type=FILE, help="A KubeSchedulerConfiguration whose profiles set the Python plugins."),

@@ -1,12 +1,14 @@
 """A cycle together with what the engine remembers about it between hooks."""
 
 from collections.abc import Container
+from time import perf_counter
 from types import TracebackType
 
 from extender.cluster.cache import Cache
 from extender.engine.clock import Clock
 from extender.engine.failures import AttemptError, plugin_failure
 from extender.engine.profile import Profile
+from extender.engine.timing import HookTimes
 from extender.framework.cycle import Cycle, CycleState
 from extender.framework.plugin import Plugin
 from extender.framework.records import HookRecord, Recorder, discard
@@ -17,11 +19,14 @@ SUCCESS = Status.success()
 
 
 class ActiveCycle(Cycle):
-    def __init__(self, pod: Pod, profile: Profile, cache: Cache, clock: Clock, record: Recorder) -> None:
+    def __init__(
+        self, pod: Pod, profile: Profile, cache: Cache, clock: Clock, record: Recorder, times: HookTimes | None
+    ) -> None:
         super().__init__(pod, cache.view, CycleState(), record)
         self.profile = profile
         self.cache = cache
         self.clock = clock
+        self._times = times
         self.pre_filtered: dict[Plugin, Status | PreFilterResult] = {}
         self.unreadable: dict[Plugin, dict[str, str]] = {}
         """The nodes for which a column that the plugin read has no value, and why."""
@@ -36,7 +41,7 @@ class ActiveCycle(Cycle):
 
     def fork(self) -> "ActiveCycle":
         """A copy that can be changed freely and leaves no record."""
-        other = ActiveCycle(self.pod, self.profile, self.cache, self.clock, discard)
+        other = ActiveCycle(self.pod, self.profile, self.cache, self.clock, discard, self._times)
         try:
             other.state = self.state.clone()
         except Exception as error:
@@ -47,7 +52,13 @@ class ActiveCycle(Cycle):
 
     def running(self, plugin: Plugin, hook: str, *, locked: bool = True) -> "_HookRun":
         """Wrap a hook's call and the reading of its result: whatever goes wrong becomes an AttemptError."""
-        return _HookRun(self, plugin, hook, locked)
+        if self._times is None:
+            return _HookRun(self, plugin, hook, locked)
+        return _TimedHookRun(self, plugin, hook, locked, self._times)
+
+    def checking(self, plugin: Plugin, hook: str) -> "_HookRun":
+        """The same for a later look at a hook's result, which is not another run of it."""
+        return _HookRun(self, plugin, hook, True)
 
     def run(
         self, plugin: Plugin, hook: str, *subjects: object, also: Container[Code] = (), locked: bool = True
@@ -94,3 +105,30 @@ class _HookRun:
             failure = plugin_failure(self._plugin.name, self._hook, error)
             self._cycle.record(HookRecord(self._hook, self._plugin.name, Status.error(str(failure))))
             raise failure from None
+
+
+class _TimedHookRun(_HookRun):
+    __slots__ = ("_began", "_key", "_locked", "_outermost", "_times")
+
+    def __init__(self, cycle: ActiveCycle, plugin: Plugin, hook: str, locked: bool, times: HookTimes) -> None:
+        _HookRun.__init__(self, cycle, plugin, hook, locked)
+        self._key, self._locked, self._times = (plugin.name, hook), locked, times
+
+    def __enter__(self) -> None:
+        _HookRun.__enter__(self)
+        times = self._times
+        self._outermost = self._locked and times.current is None
+        if self._outermost:
+            times.turns += 1
+            times.current = self._key
+        self._began = perf_counter()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        seconds, times = perf_counter() - self._began, self._times
+        if self._outermost:
+            times.current = None
+        if self._locked:
+            times.add(self._key, seconds, error is not None)
+        else:
+            times.add_concurrent(self._key, seconds, error is not None)
+        _HookRun.__exit__(self, kind, error, trace)

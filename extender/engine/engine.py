@@ -13,6 +13,7 @@ from extender.engine.handle import EngineHandle
 from extender.engine.nominations import Nominations
 from extender.engine.preemptions import Preemptions
 from extender.engine.profile import Profile
+from extender.engine.timing import HookTimes
 from extender.errors import InputError
 from extender.framework.plugin import Plugin
 from extender.framework.records import Recorder
@@ -31,6 +32,8 @@ class Engine:
         self.nominations = Nominations()
         self.preemptions = Preemptions(backend, self.bindings, self.clock)
         self.handle = EngineHandle(backend, self.bindings, self.clock, self.nominations, self.preemptions)
+        self.hook_times: HookTimes | None = None
+        """Hooks are timed only if this is set."""
         self._started: list[Plugin] = []
         self._stopping = False
         self.cache.listeners.append(self._on_change)
@@ -81,7 +84,7 @@ class Engine:
             raise AttemptError(reason)
         if pod.defect:
             raise AttemptError(f"the pod is invalid: {pod.defect}")
-        return ActiveCycle(pod, self.profile_for(pod), self.cache, self.clock, record)
+        return ActiveCycle(pod, self.profile_for(pod), self.cache, self.clock, record, self.hook_times)
 
     @contextmanager
     def deciding(self, pod: Pod) -> Iterator[None]:

@@ -55,7 +55,7 @@ def _score(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> PluginScores:
     if unreadable is not None:
         raw[unreadable] = 0
     normalizes = plugin.implements("normalize_score")
-    with cycle.running(plugin, "normalize_score" if normalizes else "score"):
+    with cycle.running(plugin, "normalize_score") if normalizes else cycle.checking(plugin, "score"):
         scores = _numbers(plugin.normalize_score(cycle, nodes, raw.copy()), nodes) if normalizes else raw
         if unreadable is not None:
             scores[unreadable] = 0

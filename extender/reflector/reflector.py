@@ -37,8 +37,9 @@ class PodApi(Protocol):
 
 class Reflector:
     def __init__(self, pods: PodApi) -> None:
+        self.writes = 0
         self.failures = 0
-        """How many writes failed."""
+        """How many writes failed, or found no room on the pod."""
         self._pods = pods
         self._stores: dict[str, Store] = {}
         self._agenda = Agenda()
@@ -121,8 +122,10 @@ class Reflector:
             return
         if patch := annotation_patch(pod.annotations, results, tables, verdict, same_attempt=same_attempt):
             self._pods.patch_pod(pod, {"metadata": {"annotations": patch}})
+            self.writes += 1
             self._recent.note(pod.uid, verdict)
         else:
+            self.failures += 1
             log.warning("pod %s has no room left for annotations", pod)
 
     def _forget(self, key: PodKey) -> None:

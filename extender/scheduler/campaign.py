@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from extender.engine.engine import Engine
+from extender.kube.client import ApiClient
 from extender.kube.lease import Lease
 from extender.kube.live import LiveCluster
+from extender.model.pod import Pod
+from extender.scheduler.failures import Failure
 from extender.scheduler.hooks import QueueHooks
 from extender.scheduler.reporter import Reporter
 from extender.scheduler.scheduler import Scheduler
@@ -27,6 +30,8 @@ class Campaign:
         assert isinstance(engine.backend, LiveCluster)
         self.scheduler: Scheduler | None = None
         """None while it stands by."""
+        self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
+        """How many have ended in each way, in all terms."""
         self._engine = engine
         self._client = engine.backend.client
         self._recording = recording
@@ -67,7 +72,7 @@ class Campaign:
 
     @contextmanager
     def _term(self) -> Iterator[None]:
-        reporter = Reporter(self._client)
+        reporter = _CountingReporter(self._client, self.attempts)
         scheduler = self.scheduler = Scheduler(self._engine, observer=reporter, recording=self._recording)
         cycles = threading.Thread(target=scheduler.run, name="cycles", daemon=True)
         cycles.start()
@@ -82,6 +87,20 @@ class Campaign:
         for binding in sent:
             binding.ended.wait()
         reporter.close(_LAST_REPORTS_SECONDS if leaving else 0)
+
+
+class _CountingReporter(Reporter):
+    def __init__(self, client: ApiClient, attempts: dict[str, int]) -> None:
+        super().__init__(client)
+        self._attempts = attempts
+
+    def placed(self, pod: Pod, node_name: str) -> None:
+        self._attempts["scheduled"] += 1
+        super().placed(pod, node_name)
+
+    def failed(self, pod: Pod, failure: Failure) -> None:
+        self._attempts["unschedulable" if failure.reason == "Unschedulable" else "error"] += 1
+        super().failed(pod, failure)
 
 
 def _fence(lease: Lease) -> Callable[[], str]:

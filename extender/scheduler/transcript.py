@@ -1,7 +1,7 @@
 """An attempt, recorded as the calls that an extender would have seen."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -25,6 +25,8 @@ _TOP_SCORE = 10
 class Recording(NamedTuple):
     results: ResultStore
     log: CallLog | None = None
+    listener: Callable[[Call], None] | None = None
+    """Told of each call that goes into the log."""
 
 
 @dataclass
@@ -77,7 +79,10 @@ class Transcript:
             for step in ended:
                 records = [*step.trace.records, SchedulerRecord(self._profile.scheduler_name)]
                 payload = Payload(self._request(step), self._reply(step), records)
-                self._recording.log.append(self._call(step), payload)
+                call = self._call(step)
+                if self._recording.listener:
+                    self._recording.listener(call)
+                self._recording.log.append(call, payload)
 
     def _call(self, step: _Step) -> Call:
         subject = self._pod.namespace, self._pod.name, self._pod.uid, step.trace.attempt.number

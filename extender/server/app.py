@@ -4,7 +4,7 @@ from flask import Flask, Response
 from werkzeug.exceptions import HTTPException
 
 from extender.errors import InputError
-from extender.server import probes, proxying, recordings, verbs
+from extender.server import metrics, probes, proxying, recordings, verbs
 from extender.server.core import Core
 from extender.server.pages import routes as pages
 from extender.server.responses import error_response
@@ -18,7 +18,7 @@ def create_app(service: Core) -> Flask:
     if isinstance(service, Service):
         verbs.add_routes(app, service)
         proxying.add_routes(app, service)
-    for routes in (recordings, probes):
+    for routes in (recordings, probes, metrics):
         routes.add_routes(app, service)
     pages.add_routes(app, service.calls)
 

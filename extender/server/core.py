@@ -1,12 +1,18 @@
 """What `serve` and `schedule` have in common: an engine, and the record of what it decides."""
 
+from collections.abc import Mapping
+
 from extender.calllog.reader import CallReader
 from extender.calllog.writer import CallLog, Retention
 from extender.engine.engine import Engine
+from extender.engine.timing import HookTimes
 from extender.kube.client import ApiClient
 from extender.reflector import Reflector
 from extender.results import ResultStore
+from extender.server.census import Census
 from extender.server.settings import Settings
+from extender.server.traffic import Traffic
+from extender.server.watchdog import Watchdog
 
 
 class Core:
@@ -21,10 +27,15 @@ class Core:
         retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
         self.log = CallLog(settings.store, retention, redacting=settings.redact)
         self.calls = CallReader(settings.store)
+        self.traffic = Traffic()
+        self.hook_times = engine.hook_times = HookTimes()
+        self.census = Census(engine, self.queue_depths)
+        self.watchdog = Watchdog(engine.cache, self.hook_times, self.census, settings.max_hook_seconds)
 
     def start(self) -> None:
         self.engine.start()
         self.log.start()
+        self.watchdog.start()
         if self.reflector:
             self.reflector.start()
 
@@ -35,7 +46,12 @@ class Core:
         if self.reflector:
             self.reflector.stop()
         self.engine.stop()
+        self.watchdog.stop()
         self.log.close()
+
+    def queue_depths(self) -> Mapping[str, int]:
+        """It may wait for the cycle; the census does not."""
+        return {}
 
     def health(self) -> dict[str, object]:
         # A log that cannot be written is reported here, but is no reason to restart what schedules pods.

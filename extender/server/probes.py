@@ -9,7 +9,8 @@ from extender.server.responses import error_response, json_response
 def add_routes(app: Flask, service: Core) -> None:
     @app.get("/healthz")
     def healthz() -> Response:
-        return json_response(service.health())
+        hang = service.watchdog.hang
+        return error_response(503, hang) if hang else json_response(service.health())
 
     @app.get("/readyz")
     def readyz() -> Response:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from extender import assembly, proxy
 from extender.calllog.call import Call, Payload
 from extender.cluster.manifests import read_manifests
+from extender.engine.engine import Engine
 from extender.errors import InputError
 from extender.schedconfig.profiles import ProfileConfig, read_profiles
 from extender.server.core import Core, connect
 from extender.server.settings import Settings
+from extender.webhook.settling import Settling
 from extender.webhook.webhook import Webhook
-from extender.wire.answer import EXTENDER_NAME, Answer
+from extender.wire.answer import EXTENDER_NAME, VERBS, Answer
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class Service(Core):
                 log.warning("--cluster holds no Node, so nodes are known only from requests that send them whole")
         super().__init__(engine, settings)
         self.webhook = Webhook(self.engine, self.results, settings.max_score)
+        self.settling = _settling_of(self.engine)
         self.proxy = proxy.Service([])
         if settings.proxy:
             try:
@@ -41,6 +44,9 @@ class Service(Core):
                 raise
             if not self.proxy.extenders:
                 log.warning("%s has no extender to proxy", settings.proxy)
+        self.traffic.expect(EXTENDER_NAME, VERBS)
+        for extender in self.proxy.extenders.values():
+            self.traffic.expect(extender.name, extender.config.verbs)
 
     def stop(self) -> None:
         super().stop()
@@ -62,12 +68,23 @@ class Service(Core):
     def recorded(self, extender: str, verb: str, body: bytes, produce: Callable[[], Answer]) -> Answer:
         """The answer is in the log before anyone can act on it."""
         began, timer = time.time(), time.perf_counter()
-        answer = produce()
+        self.traffic.in_progress.append(None)
+        try:
+            answer = produce()
+        finally:
+            self.traffic.in_progress.pop()
         milliseconds = round((time.perf_counter() - timer) * 1000, 3)
         call = Call(
             None, began, verb, extender, *answer.subject, answer.status, milliseconds, answer.error, answer.failure
         )
+        self.traffic.count(call)
         own_entry = self.proxy.own_entry if extender == EXTENDER_NAME else None
         records = [*answer.records, own_entry] if own_entry else answer.records
         self.log.append(call, Payload(body, answer.body, records))
         return answer
+
+
+def _settling_of(engine: Engine) -> Settling | None:
+    """The webhook has one only if it is needed, and it then listens to the cache."""
+    owners = (getattr(listener, "__self__", None) for listener in engine.cache.listeners)
+    return next((owner for owner in owners if isinstance(owner, Settling)), None)

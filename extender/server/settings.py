@@ -16,6 +16,7 @@ class Settings:
     kubeconfig: Path | None = None
     in_cluster: bool = False
     max_cache_seconds: float = 120.0
+    max_hook_seconds: float = 60.0
     cluster: Sequence[Path] = ()
     profile: Path | None = None
     plugins: Sequence[str] = ()

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from extender import assembly
@@ -12,9 +13,11 @@ from extender.scheduler import Recording, UnportedPlugins
 from extender.scheduler.campaign import Campaign
 from extender.server.core import Core, connect
 from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
+from extender.wire.answer import EXTENDER_NAME
 
 log = logging.getLogger(__name__)
 
+_QUEUE_PATIENCE_SECONDS = 0.25
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME = rf"{_LABEL}(\.{_LABEL})*"
 
@@ -31,7 +34,8 @@ class Standalone(Core):
         self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
         engine = assembly.live_engine(profiles, client, watch_pods=True, max_age=settings.max_cache_seconds)
         super().__init__(engine, settings)
-        self.campaign = Campaign(self.engine, Recording(self.results, self.log), self.lease)
+        self.campaign = Campaign(self.engine, Recording(self.results, self.log, self.traffic.count), self.lease)
+        self.traffic.expect(EXTENDER_NAME, ("filter", "prioritize", "bind"))
 
     def start(self) -> None:
         super().start()
@@ -45,12 +49,16 @@ class Standalone(Core):
         self.campaign.stop()
         super().stop()
 
+    def queue_depths(self) -> Mapping[str, int]:
+        scheduler = self.campaign.scheduler
+        return {part.value: depth for part, depth in scheduler.scheduling_queue.depths().items()} if scheduler else {}
+
     def health(self) -> dict[str, object]:
         scheduler = self.campaign.scheduler
         return super().health() | {
             "leading": scheduler is not None,
             "leaseError": self.lease.error if self.lease else "",
-            "queue": scheduler.scheduling_queue.depths() if scheduler else {},
+            "queue": self.census.read(_QUEUE_PATIENCE_SECONDS).queue if scheduler else {},
         }
 
 

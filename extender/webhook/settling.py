@@ -25,6 +25,11 @@ class _Flight(NamedTuple):
 
 class Settling:
     def __init__(self) -> None:
+        self.waits = 0
+        """How many filter calls have waited."""
+        self.seconds_waited = 0.0
+        self.timeouts = 0
+        """How many of those waits ran out."""
         self._changed = threading.Condition()
         self._in_flight: dict[str, _Flight] = {}
         self._patience: OrderedDict[str, float] = OrderedDict()
@@ -47,12 +52,23 @@ class Settling:
         with self._changed:
             if self._in_flight.pop(pod.uid, None):
                 self._distrust(pod.uid, _AFTER_FAILURE_SECONDS)
+            if not self._in_flight:
+                return
+            began, waited, ran_out = time.monotonic(), False, False
             for uid, flight in list(self._in_flight.items()):
+                # A pod whose time was up before this call came costs it no wait.
+                waiting = patiently and flight.deadline > began
+                waited |= waiting
                 while self._in_flight.get(uid) is flight and (patiently or flight.deadline <= time.monotonic()):
                     self._changed.wait(flight.deadline - time.monotonic())
                     if self._in_flight.get(uid) is flight and flight.deadline <= time.monotonic():
                         del self._in_flight[uid]
                         self._distrust(uid, _AFTER_TIMEOUT_SECONDS)
+                        ran_out |= waiting
+            if waited:
+                self.waits += 1
+                self.seconds_waited += time.monotonic() - began
+                self.timeouts += ran_out
 
     def on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
         if kind != "Pod":
