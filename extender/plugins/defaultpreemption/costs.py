@@ -34,8 +34,8 @@ def cost_of(victims: Sequence[PodInfo], budget_violations: int = 0) -> Cost:
 
 @column
 def least_cost(node: Node) -> Cost:
-    """No set of victims on this node, which must have pods, costs less."""
-    return cost_of([min(node.pods, key=importance)])
+    """No set of victims on this node costs less."""
+    return cost_of([min(node.pods, key=importance)]) if node.pods else Cost(0, _LOWEST_PRIORITY, 0, 0, -math.inf)
 
 
 @column
