@@ -1,6 +1,7 @@
 """Reading YAML and JSON files the way Kubernetes does, whatever editor or shell saved them."""
 
 import codecs
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 import yaml
 
 from extender.errors import InputError
+from extender.model import schema
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -30,6 +32,8 @@ _SCALARS = {
 _TEMPLATE = re.compile(r"^[^#\n'\"]*\{\{.*\}\}", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 _DEEPEST = 200
+_MOST_REPEATED = 10_000_000
+"""How many values the aliases of one file may stand for."""
 _Base: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -63,18 +67,24 @@ class _Loader(_Base):  # type: ignore[misc]
 
 
 def _integer(loader: _Loader, node: yaml.ScalarNode) -> int:
-    digits = node.value.replace("_", "")
+    digits = loader.construct_scalar(node).replace("_", "")
     return int(digits, 8 if re.match(r"[-+]?0[0-7]", digits) else 0)
 
 
-def _float(loader: _Loader, node: yaml.ScalarNode) -> float:
-    number = float(node.value.replace("_", ""))
+def _float(loader: _Loader, node: yaml.ScalarNode) -> float | str:
+    text: str = loader.construct_scalar(node)
+    if not math.isfinite(number := float(text.replace("_", ""))):
+        return text  # as in Go, where `1e999` is no number
     return int(number) if number.is_integer() else number  # as Go writes it in the JSON that Kubernetes then reads
 
 
-_Loader.add_constructor(_TAG + "bool", lambda loader, node: node.value.lower() in _TRUE)
+_Loader.add_constructor(_TAG + "bool", lambda loader, node: loader.construct_scalar(node).lower() in _TRUE)
 _Loader.add_constructor(_TAG + "int", _integer)
 _Loader.add_constructor(_TAG + "float", _float)
+_Loader.add_constructor(_TAG + "timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor(_TAG + "set", _Loader.construct_yaml_map)
+_Loader.add_constructor(_TAG + "omap", _Loader.construct_yaml_seq)
+_Loader.add_constructor(_TAG + "pairs", _Loader.construct_yaml_seq)
 
 
 def read_file(path: Path) -> bytes:
@@ -99,12 +109,23 @@ def to_utf8(data: bytes, source: str) -> bytes:
 
 def parse_documents(data: bytes, source: str) -> list[Any]:
     """The values of the documents that are not empty."""
-    return [msgspec.json.decode(document) for document in json_documents(data, source)]
+    values = [schema.decode(document, object, f"{source}:") for document in json_documents(data, source)]
+    level = values
+    for _ in range(_DEEPEST):  # JSON and aliases get past the check of YAML's own nesting.
+        collections = (each for each in level if isinstance(each, dict | list))
+        level = [inner for each in collections for inner in (each.values() if isinstance(each, dict) else each)]
+    if any(isinstance(each, dict | list) for each in level):
+        raise InputError(f"{source}: it is nested more than {_DEEPEST} levels deep")
+    return values
+
+
+def starts_as_json(data: bytes) -> bool:
+    return re.match(rb"\s*[{\[]", data) is not None
 
 
 def json_documents(data: bytes, source: str) -> list[msgspec.Raw]:
     """The documents that are not empty, as JSON. A JSON file is only split, so a huge one stays cheap."""
-    if re.match(rb"\s*[{\[]", data):
+    if starts_as_json(data):
         try:
             return [msgspec.json.decode(data, type=msgspec.Raw)]
         except (msgspec.DecodeError, RecursionError):
@@ -113,7 +134,7 @@ def json_documents(data: bytes, source: str) -> list[msgspec.Raw]:
             except (msgspec.DecodeError, RecursionError):
                 pass  # YAML's flow style starts alike, and its errors give the line.
     try:
-        _refuse_deep_nesting(data)
+        _refuse_excess(data)
         return [msgspec.Raw(msgspec.json.encode(each)) for each in yaml.load_all(data, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, data.decode(), source) from None
@@ -121,13 +142,23 @@ def json_documents(data: bytes, source: str) -> list[msgspec.Raw]:
         raise InputError(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
 
 
-def _refuse_deep_nesting(data: bytes) -> None:
-    """libyaml's composer recurses in C, where running out of stack ends the process."""
-    depth = 0
-    for event in yaml.parse(data, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _DEEPEST:
-            raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
+def _refuse_excess(data: bytes) -> None:
+    """libyaml's composer recurses in C, where running out of stack ends the process; aliases of aliases fill memory."""
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    repeated = 0
+    for written, event in enumerate(yaml.parse(data, _Loader)):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, written + repeated))
+            if len(opened) > _DEEPEST:
+                raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = written + repeated - before
+        elif isinstance(event, yaml.AliasEvent):
+            repeated += sizes.get(event.anchor, 0)
+            if repeated > _MOST_REPEATED:
+                raise ValueError(f"its aliases stand for more than {_MOST_REPEATED:,} values")
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> InputError:

@@ -48,7 +48,7 @@ class Node(Value, frozen=True, dict=True, kw_only=True):
     @property
     def raw(self) -> dict[str, Any]:
         """The whole object, decoded afresh on each use. Read it in a `@column` to do that only once."""
-        return msgspec.json.decode(self.json, type=dict[str, Any])
+        return schema.decode(self.json, dict[str, Any], f"node {self.name}:")
 
     @property
     def pods(self) -> "tuple[PodInfo, ...]":

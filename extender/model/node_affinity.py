@@ -84,6 +84,8 @@ def _required(part: schema.NodeTerms, path: str, strict: bool) -> NodeSelector:
 
 
 def _term(part: schema.NodeTerm | None, path: str, weight: int = 0) -> NodeTerm:
+    if weight < 0:
+        raise InputError(f"{path}.weight: must not be negative")
     if part is None or not (part.match_expressions or part.match_fields):
         return NodeTerm(NOTHING, weight=weight)
     for field in part.match_fields or ():

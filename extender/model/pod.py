@@ -89,7 +89,7 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
     @cached_property
     def raw(self) -> dict[str, Any]:
         """The whole object as JSON values. It is shared among plugins: do not change it."""
-        return msgspec.json.decode(self.json, type=dict[str, Any])
+        return schema.decode(self.json, dict[str, Any], "the pod:")
 
     @cached_property
     def tolerations(self) -> tuple[Toleration, ...]:

@@ -14,6 +14,7 @@ from extender.errors import InputError, suggestion
 T = TypeVar("T")
 Amounts = dict[str, str | int | float]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -203,7 +204,7 @@ class Node(Part, frozen=True):
 
 class Image(Part, frozen=True):
     names: list[str] | None = None
-    size_bytes: Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    size_bytes: Int64 | None = None
 
 
 class ImageList(Part, frozen=True):

@@ -15,7 +15,7 @@ NODE_OPERATORS = (*SET_OPERATORS, "Gt", "Lt")
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
 _VALUE = re.compile(rf"(?:{_NAME})?")
-_INTEGER = re.compile(r"[+-]?0*[0-9]{1,19}")
+_INTEGER = re.compile(r"[+-]?0{0,63}[0-9]{1,19}")
 
 
 class Requirement(Value, frozen=True, order=True, cache_hash=True):

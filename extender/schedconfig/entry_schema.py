@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from marshmallow import Schema, ValidationError, fields, pre_load, validates_schema
+from marshmallow import Schema, ValidationError, fields, pre_load, validate, validates_schema
 
 from extender.errors import InputError, suggestion
 from extender.model.duration import parse_duration
@@ -40,6 +40,8 @@ def _timeout(value: object) -> float:
     if type(value) is int or (isinstance(value, float) and value.is_integer()):
         if 0 < value < _MILLISECOND:
             raise ValidationError(f"a bare number counts nanoseconds; for seconds write {value:g}s")
+        if abs(value) >= 2**63:
+            raise ValidationError("longer than the longest duration, 292 years")
         seconds = value / 1e9
     else:
         try:
@@ -109,7 +111,11 @@ class EntrySchema(_GoStruct):
     prioritize = fields.String(data_key="prioritizeVerb")
     preempt = fields.String(data_key="preemptVerb")
     bind = fields.String(data_key="bindVerb")
-    weight = fields.Integer(strict=True, error_messages={"invalid": "expected a whole number, without quotes"})
+    weight = fields.Integer(
+        strict=True,
+        validate=validate.Range(-(2**63), 2**63 - 1, error="does not fit in 64 bits"),
+        error_messages={"invalid": "expected a whole number, without quotes"},
+    )
     enable_https = _flag("enableHTTPS")
     tls = fields.Nested(_Tls, data_key="tlsConfig")
     timeout = fields.Function(deserialize=_timeout, data_key="httpTimeout")

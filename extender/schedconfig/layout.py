@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import yaml
 
-from extender.documents import parse_documents
+from extender.documents import parse_documents, starts_as_json
 from extender.errors import InputError
 
 Steps = tuple[str | int, ...]
@@ -70,7 +70,7 @@ def lay_out(text: str, source: str) -> list[Document]:
     text = text.replace("\ufeff", "\n", text.startswith("\ufeff"))  # A ConfigMap keeps the mark of the file it holds.
     values = [each for each in parse_documents(text.encode(), source) if isinstance(each, dict | list)]
     try:
-        if extents := _json_extents(text):
+        if extents := _json_extents(text) if starts_as_json(text.encode()) else []:
             # Stand-ins of the same length for the little that JSON allows and YAML does not.
             masked = _NOT_IN_YAML.sub("0", text.replace("\t", " "))
             found = [(root, start, end) for start, end in extents for root, _, _ in _roots(masked, start, end)]

@@ -1,13 +1,15 @@
 """One entry point for the four verbs, which always has an answer."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from extender.engine.engine import Engine
 from extender.engine.failures import AttemptError
 from extender.errors import ClusterError, InputError
 from extender.framework.records import Recorder
+from extender.model.pod import Pod
 from extender.results.store import ResultStore
 from extender.webhook.binder import Binder
 from extender.webhook.choosing import Chooser
@@ -29,6 +31,7 @@ class _Verb(NamedTuple):
 
 class Webhook:
     def __init__(self, engine: Engine, results: ResultStore, max_score: int = 10) -> None:
+        self._engine = engine
         self._results = results
         memo, settling, reader = Memo(), None, RequestReader()
         engine.cache.listeners.append(memo.on_change)
@@ -58,10 +61,22 @@ class Webhook:
                 return Answer(200, run(args, trace), subject=subject, records=trace.records)
         except (AttemptError, ClusterError) as error:
             message = str(error)
+            if error_status != 200 and message.endswith(tuple(self._faults(pod))):
+                error_status = 422
         except Exception as error:
             log.exception("the %s call for %s/%s failed", verb, pod.namespace, pod.name)
             message = f"kube-extender failed: {type(error).__name__}: {error}"
         return Answer(error_status, error_reply(message), message, "error", subject, trace.records)
+
+    def _faults(self, pod: Pod) -> Iterator[str]:
+        """What is wrong with the pod itself. Some of it shows only when a plugin reads that part, and then fails."""
+        if pod.defect:
+            yield pod.defect
+        for read in (self._engine.profile_for, *map(attrgetter, ("node_affinity", "spread_constraints", "raw"))):
+            try:
+                read(pod)
+            except (AttemptError, InputError) as error:
+                yield str(error)
 
     def _bind(self, args: BindArgs, record: Recorder) -> bytes:
         self._binder.bind(args, record)

@@ -50,7 +50,7 @@ Reading: TypeAlias = FilterReading | PrioritizeReading | PreemptReading | BindRe
 
 class _HostPriority(msgspec.Struct, rename="pascal", forbid_unknown_fields=True, gc=False):
     host: str
-    score: int
+    score: schema.Int64
 
 
 def read_reply(verb: str, body: bytes) -> Reading:
@@ -109,7 +109,7 @@ def first_value(body: bytes) -> msgspec.Raw:
             raise InputError("the reply has no body") from None
         text = body.decode(errors="replace").lstrip(" \t\r\n")
         try:
-            _, end = json.JSONDecoder().raw_decode(text)
+            _, end = json.JSONDecoder(parse_int=str).raw_decode(text)
         except (ValueError, RecursionError):
             raise InputError(f"the reply is not JSON: {text[:100]!r}") from None
         return schema.decode(text[:end].encode(), msgspec.Raw, _REPLY)
@@ -137,7 +137,10 @@ def _scores(value: msgspec.Raw) -> list[tuple[str, int]]:
     for index, entry in enumerate(entries):
         fields = _object(entry, f"[{index}]")
         scores.append(
-            (_field(fields, "Host", str, f"[{index}].") or "", _field(fields, "Score", int, f"[{index}].") or 0)
+            (
+                _field(fields, "Host", str, f"[{index}].") or "",
+                _field(fields, "Score", schema.Int64, f"[{index}].") or 0,
+            )
         )
     return scores
 
@@ -146,4 +149,4 @@ def _victims(value: msgspec.Raw, path: str) -> VictimUids:
     fields = _object(value, path)
     pods = _field(fields, "Pods", list[msgspec.Raw], f"{path}.") or []
     uids = [_field(_object(pod, f"{path}.Pods"), "UID", str, f"{path}.Pods.") or "" for pod in pods]
-    return VictimUids(uids, _field(fields, "NumPDBViolations", int, f"{path}.") or 0)
+    return VictimUids(uids, _field(fields, "NumPDBViolations", schema.Int64, f"{path}.") or 0)
