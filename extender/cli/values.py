@@ -43,6 +43,14 @@ def _host_name(text: str) -> str:
     return text.lower().removesuffix(".")
 
 
+def _remote_file(text: str) -> str:
+    if not (text.startswith("/") and text.isprintable()):
+        raise InputError(f"{text!r} is not an absolute path, such as /etc/kubernetes/extender/ca.crt")
+    return text
+
+
+REMOTE_FILE = _Parsed("path", _remote_file)
+"""One that another program will open, perhaps on another host, and in a working directory that we cannot know."""
 HOST_NAME = _Parsed("name", _host_name)
 ADDRESS = _Parsed("host:port", Address.parse)
 SIZE = _Parsed("size", _size)

@@ -10,8 +10,9 @@ from extender.proxy.extender import Args, Exchange, Extender, encoded, own_failu
 from extender.reflector import Reflector
 from extender.results import ResultStore
 from extender.results.annotations import extender_reply
-from extender.schedconfig.extenders import ExtenderConfig, is_own_entry, is_rewritten, parse_extender
+from extender.schedconfig.extenders import ExtenderConfig, is_rewritten, parse_extender
 from extender.schedconfig.reading import read_extenders
+from extender.schedconfig.redirecting import leads_to_plugins
 from extender.wire.answer import Subject
 from extender.wire.readings import read_bind_node, read_subject
 
@@ -49,7 +50,7 @@ class Service:
                     f"extenders[{index}] is already rewritten to go through the proxy, which would then call itself "
                     "in a loop; give the proxy the original configuration, and kube-scheduler the rewritten one"
                 )
-            if own_url and is_own_entry(config, own_url):
+            if own_url and leads_to_plugins(config, own_url):
                 self.own_entry = EntryRecord(config.weight, config.ignorable)
             else:
                 self.extenders[index] = Extender(config)

@@ -34,6 +34,8 @@ def inline(value: object, *, in_brackets: bool = False) -> str:
 def block_pair(key: str, value: object) -> list[str]:
     if isinstance(value, list) and value:
         return [f"{inline(key)}:", *(f"  {line}" for item in value for line in block_item(item))]
+    if isinstance(value, dict) and value:
+        return [f"{inline(key)}:", *(f"  {line}" for name, each in value.items() for line in block_pair(name, each))]
     return [f"{inline(key)}: {inline(value)}"]
 
 

@@ -1,15 +1,15 @@
 """Rewriting the text of a file that holds a scheduler configuration."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from extender.errors import InputError
 from extender.schedconfig.editing import edit_document
-from extender.schedconfig.extenders import TlsConfig, is_own_entry, is_rewritten, parse_extender
+from extender.schedconfig.extenders import TlsConfig, is_rewritten, parse_extender
 from extender.schedconfig.layout import Steps, lay_out
 from extender.schedconfig.reading import SchedulerConfig, choose_configs, extender_entries, extenders_key, find_configs
-from extender.schedconfig.redirecting import parse_base_url, redirected, with_plugins
+from extender.schedconfig.redirecting import Destination, leads_to_plugins, parse_base_url, redirected, with_plugins
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,19 @@ class Rewritten:
     """The input had extenders to proxy and none was rewritten yet, so it is the file for `serve --proxy`."""
 
 
-def rewrite_config(text: str, base_url: str, *, add_plugins: bool = False, source: str = "the config") -> Rewritten:
-    """Lead the extenders through the kube-extender at `base_url`, and change nothing else in the text."""
-    base_url = parse_base_url(base_url)
+def rewrite_config(
+    text: str,
+    base_url: str,
+    *,
+    tls: Mapping[str, str] | None = None,
+    add_plugins: bool = False,
+    source: str = "the config",
+) -> Rewritten:
+    """Lead the extenders through the kube-extender at `base_url`, and change nothing else in the text.
+
+    `tls` is the `tlsConfig` with which kube-scheduler is to reach it.
+    """
+    service = Destination(parse_base_url(base_url), tls or {})
     configs = choose_configs(find_configs(text, source))
     extenders = configs[0].extenders()
     if add_plugins and not extenders and any(each.values != configs[0].values for each in configs):
@@ -31,19 +41,19 @@ def rewrite_config(text: str, base_url: str, *, add_plugins: bool = False, sourc
         raise InputError(f"{source}: there are scheduler configs at lines {lines}; give the one to change alone")
     notes = [] if extenders or add_plugins else ["There are no extenders to rewrite."]
     for config in configs:
-        values = _redirected_values(config, base_url)
+        values = _redirected_values(config, service)
         notes += _notes(config, values)
         if add_plugins:
-            values, added = with_plugins(values, config.kind, base_url)
+            values, added = with_plugins(values, config.kind, service)
             notes += added
         text = _replaced_in_text(text, config.address, values, source)
-    others = [each for each in extenders if not is_own_entry(each, base_url)]
+    others = [each for each in extenders if not leads_to_plugins(each, service.url)]
     return Rewritten(text, list(dict.fromkeys(notes)), bool(others) and not any(map(is_rewritten, others)))
 
 
-def _redirected_values(config: SchedulerConfig, base_url: str) -> dict[str, Any]:
+def _redirected_values(config: SchedulerConfig, service: Destination) -> dict[str, Any]:
     key = extenders_key(config.values)
-    entries = redirected(extender_entries(config.values, key), base_url, lambda index: config.where(key, index))
+    entries = redirected(extender_entries(config.values, key), service, lambda index: config.where(key, index))
     return {**config.values, key: entries} if entries else dict(config.values)
 
 

@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support.waiting import free_port
 
 POD = pod("web")
 ARGS = {"Pod": POD, "NodeNames": ["a", "b"]}
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 def stored(service, verb):
@@ -65,11 +67,11 @@ def break_off(handler):
     handler.close_connection = True
 
 
-def trickle(opening):
+def trickle(opening, drop=b" "):
     def write(handler):
         handler.wfile.write(opening)
         while not handler.server.closing.wait(0.02):
-            handler.wfile.write(b" ")
+            handler.wfile.write(drop)
 
     return write
 
@@ -89,6 +91,10 @@ def flood(handler):
         pytest.param(Raw(lambda handler: handler.server.closing.wait()), "300ms", ("timeout", 504), id="is silent"),
         pytest.param(Raw(trickle(b"HTTP/1.1 200 OK\r\nX-Slow:")), "300ms", ("timeout", 504), id="trickles headers"),
         pytest.param(Raw(trickle(b"HTTP/1.1 200 OK\r\n\r\n")), "300ms", ("timeout", 504), id="trickles the body"),
+        pytest.param(Raw(trickle(CHUNKED, b"1\r\n \r\n")), "300ms", ("timeout", 504), id="trickles chunks"),
+        pytest.param(
+            Raw(trickle(b"", b"HTTP/1.1 100 Continue\r\n\r\n")), "300ms", ("timeout", 504), id="only continues"
+        ),
         pytest.param(Raw.reply(b"bad pod", 400), "30s", ("status", 400), id="refuses"),
         pytest.param(Raw.reply(b""), "30s", ("unparsable", 200), id="sends no body"),
         pytest.param(Raw.reply(b"<html>"), "30s", ("unparsable", 200), id="sends no JSON"),
@@ -103,6 +109,21 @@ def test_a_failure_has_its_kind_and_is_never_retried(upstream, service, route, t
 
 def test_an_extender_that_is_down_is_unreachable(service):
     assert failure(service({"urlPrefix": f"http://127.0.0.1:{free_port()}", "filterVerb": "f"})) == ("unreachable", 502)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_an_extender_that_takes_neither_a_large_request_nor_a_handshake_times_out(service, scheme):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}"
+        proxy = service({"urlPrefix": url, "filterVerb": "f", "httpTimeout": "300ms"})
+        assert proxy.forward(0, "filter", b" " * (32 << 20)).exchange.failure == "timeout"
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_under_tls_our_own_entry_is_known_and_the_schedulers_files_are_not_opened(service, scheme):
+    own = {"urlPrefix": f"{scheme}://127.0.0.1:8888", "filterVerb": "filter", "tlsConfig": {"caFile": "/absent"}}
+    proxy = service(own | {"weight": 3}, own_url="https://0.0.0.0:8888")
+    assert (proxy.extenders, proxy.own_entry.weight) == ({}, 3)
 
 
 def test_a_password_in_the_url_is_sent_but_not_stored(upstream, service):

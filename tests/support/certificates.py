@@ -1,5 +1,6 @@
 """A certificate authority for one test."""
 
+import ssl
 import subprocess
 from typing import NamedTuple
 
@@ -27,3 +28,24 @@ class Authority:
         command = ["openssl", "req", "-x509", "-days", "2", "-subj", f"/CN={name}", "-out", pair.cert, *key, *flags]
         subprocess.run(command, check=True, capture_output=True)
         return pair
+
+
+class MutualTls:
+    """Both sides of a connection to 127.0.0.1, which is also known as extender.test."""
+
+    def __init__(self, folder, name="ca"):
+        self.ca = Authority(folder, name)
+        self.server = self.ca.issue("server", "IP:127.0.0.1", "DNS:extender.test")
+        self.client = self.ca.issue("client")
+        self.server_flags = listener_flags(*self.server, self.ca.cert)
+        self.client_flags = ["--ca-file", self.ca.cert, "--cert-file", self.client.cert, "--key-file", self.client.key]
+
+    def client_context(self):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(self.ca.cert)
+        context.load_cert_chain(*self.client)
+        return context
+
+
+def listener_flags(cert, key, client_ca):
+    return ["--tls-cert-file", cert, "--tls-key-file", key, "--tls-client-ca-file", client_ca]

@@ -21,14 +21,20 @@ def run(*words, cwd=None, stdin=None, env=None):
 
 
 class Server:
-    """`kube-extender serve` in `folder`, which also gets its call log and its output."""
+    """`kube-extender serve` in `folder`, which also gets its call log and its output.
 
-    def __init__(self, folder, *flags, command=(*COMMAND, "serve"), port=0, ready=True, env=None):
+    With `tls`, a `MutualTls`, it requires client certificates, and the requests made here show one.
+    """
+
+    def __init__(self, folder, *flags, command=(*COMMAND, "serve"), port=0, ready=True, env=None, tls=None):
         self.folder = folder
         self.store = folder / "calls.db"
         self.http = requests.Session()
         self.http.trust_env = False
         self._command = [*command, "--listen", f"127.0.0.1:{port}", "--store", self.store, *flags]
+        if tls:
+            self._command += tls.server_flags
+            self.http.verify, self.http.cert = tls.ca.cert, tls.client
         self._ready = ready
         self._env = env
 
@@ -65,6 +71,10 @@ class Server:
     @property
     def output(self):
         return (self.folder / "output.log").read_text(errors="replace")
+
+    @property
+    def probe_url(self):
+        return re.search(r"probes and metrics on (http://[\d.:]+)", self.output)[1]
 
     def kill(self):
         self.http.close()
