@@ -1,14 +1,17 @@
 """A recording to ask: a store file, or a running service."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol, Unpack
+from typing import Any, Protocol, Unpack
 from urllib.parse import urlsplit
 
 import msgspec
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
 
 from extender.analysis.explain.model import Explanation
 from extender.analysis.explain.pods import PodHistory
@@ -17,11 +20,19 @@ from extender.calllog.lines import summary_from_line
 from extender.calllog.reader import CallReader, Conditions
 from extender.calllog.transfer import export_lines
 from extender.errors import InputError
+from extender.proxy.tls import client_context
+from extender.schedconfig.extenders import ExtenderConfig, TlsConfig
 
 EXPLAIN_PATH = "/api/v1/explain"
 EXPORT_PATH = "/api/v1/export"
 JSON_LINES = "application/jsonl"
 _TIMEOUT_SECONDS = 5, 60
+_ADVICE = {
+    "CERTIFICATE_REQUIRED": "give a client certificate with --cert-file and --key-file",
+    "UNKNOWN_CA": "its --tls-client-ca-file did not sign this client certificate",
+    "mismatch": "give the name in its certificate with --server-name",
+    "CERTIFICATE_VERIFY_FAILED": "give its CA with --ca-file",
+}
 
 
 class Source(Protocol):
@@ -45,9 +56,34 @@ class StoreSource(CallReader):
         return export_lines(self, **conditions)
 
 
+class _TlsAdapter(HTTPAdapter):
+    """Trusts what `call` and the proxy would, and none of the roots that requests brings."""
+
+    def __init__(self, url: str, tls: TlsConfig) -> None:
+        super().__init__()
+        try:
+            context = client_context(ExtenderConfig(url, {}, tls=tls))
+        except InputError as error:
+            raise InputError(str(error).removeprefix("tlsConfig: ")) from None
+        self._settings = {
+            "ssl_context": context,
+            "cert_reqs": context.verify_mode.name,
+            "server_hostname": tls.server_name or None,
+        }
+
+    def build_connection_pool_key_attributes(self, *args: Any, **keywords: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*args, **keywords)
+        return host, self._settings
+
+    def cert_verify(self, *args: Any, **keywords: Any) -> None:
+        """The context has it all."""
+
+
 class ServiceSource:
-    def __init__(self, url: str) -> None:
-        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
+    def __init__(self, url: str, tls: TlsConfig) -> None:
+        scheme = "http" if tls == TlsConfig() else "https"
+        self._url = (url if "://" in url else f"{scheme}://{url}").rstrip("/")
+        self._https = _TlsAdapter(self._url, tls) if self._url.lower().startswith("https:") else None
 
     def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
         query = {"namespace": namespace, "pod": pod, "attempt": attempt, "node": node}
@@ -77,7 +113,10 @@ class ServiceSource:
     def _get(self, path: str, query: dict[str, object], content_type: str) -> Iterator[requests.Response]:
         given = {name: str(value) for name, value in query.items() if value != ""}
         try:
-            with requests.Session() as session:
+            with requests.Session() as session, warnings.catch_warnings():
+                warnings.simplefilter("ignore", InsecureRequestWarning)  # It was asked for.
+                if self._https:
+                    session.mount("https://", self._https)
                 session.trust_env = urlsplit(self._url).hostname not in ("localhost", "127.0.0.1", "::1")
                 with session.get(self._url + path, params=given, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
                     if reply.status_code != 200 or reply.headers.get("Content-Type") != content_type:
@@ -86,7 +125,9 @@ class ServiceSource:
         except InputError:
             raise
         except (requests.RequestException, ValueError) as error:
-            raise InputError(f"{self._url}: the service cannot be read: {_root_cause(error)}") from None
+            cause = _root_cause(error)
+            advice = next((f"; {text}" for sign, text in _ADVICE.items() if sign in cause), "")
+            raise InputError(f"{self._url}: the service cannot be read: {cause}{advice}") from None
 
     def _refusal(self, reply: requests.Response) -> str:
         try:

@@ -39,7 +39,7 @@ def _filter_flags(command: Command) -> Command:
 
 
 def _conditions(
-    pod: str, namespace: str, verb: str | None, extender: str, failed: bool, since: float | None
+    pod: str, namespace: str, verb: str | None, extender: str, failed: bool, since: float | None, **_source: Any
 ) -> "Conditions":
     of_pod, pod = split_pod(pod) if pod else ("", "")
     if namespace and of_pod not in ("", namespace):
@@ -61,16 +61,14 @@ def _conditions(
 @click.option("-f", "--follow", is_flag=True, help="Go on printing calls as they are recorded.")
 @output_flag
 @click.pass_context
-def calls(
-    ctx: click.Context, /, store: Path | None, url: str | None, limit: int, follow: bool, output: str, **filters: Any
-) -> None:
+def calls(ctx: click.Context, /, limit: int, follow: bool, output: str, **given: Any) -> None:
     """List the newest recorded calls, oldest first. With `-o json`, each is a line of JSON."""
     if ctx.invoked_subcommand:
         _hand_down(ctx, ctx.invoked_subcommand)
         return
     from extender.cli.call_views import CallList
 
-    source, conditions = open_source(store, url), _conditions(**filters)
+    source, conditions = open_source(given), _conditions(**given)
     listing = CallList(as_json=output == "json")
     seen = _last_id(source)
     conditions.update({"before": seen + 1, "newest": True, "limit": limit})
@@ -102,13 +100,13 @@ def _last_id(source: "Source") -> int:
 
 
 def _hand_down(ctx: click.Context, name: str) -> None:
-    """A flag means the same before the subcommand as after it."""
+    """A flag means the same before the subcommand as after it. The subcommand reads the environment itself."""
     taken = {each.name for each in calls.commands[name].params}
     given = {
-        key: value for key, value in ctx.params.items() if ctx.get_parameter_source(key) != ParameterSource.DEFAULT
+        key: value for key, value in ctx.params.items() if ctx.get_parameter_source(key) is ParameterSource.COMMANDLINE
     }
     if extra := sorted(given.keys() - taken):
-        raise click.UsageError(f"`calls {name}` does not take --{extra[0]}")
+        raise click.UsageError(f"`calls {name}` does not take --{extra[0].replace('_', '-')}")
     ctx.default_map = {name: given}
 
 
@@ -116,12 +114,12 @@ def _hand_down(ctx: click.Context, name: str) -> None:
 @click.argument("call_id", metavar="ID", type=click.IntRange(1, _LARGEST_ID))
 @source_flags
 @output_flag
-def show(call_id: int, store: Path | None, url: str | None, output: str) -> None:
+def show(call_id: int, output: str, **source: Any) -> None:
     """Show one call with its request, its reply and each plugin's results."""
     from extender.calllog.lines import from_line
     from extender.cli.call_views import show_call
 
-    if not (lines := list(open_source(store, url).lines(after=call_id - 1, before=call_id + 1))):
+    if not (lines := list(open_source(source).lines(after=call_id - 1, before=call_id + 1))):
         raise InputError(f"there is no call {call_id}; it may have been pruned")
     show_call(*from_line(lines[0]), as_json=output == "json")
 
@@ -129,13 +127,13 @@ def show(call_id: int, store: Path | None, url: str | None, output: str) -> None
 @calls.command(short_help="Print whole calls as JSON Lines.")
 @source_flags
 @_filter_flags
-def export(store: Path | None, url: str | None, **filters: Any) -> None:
+def export(**given: Any) -> None:
     """Print every call that matches as JSON Lines, with its request and reply: `calls export > calls.jsonl`.
 
     Requests hold pods and nodes, so look through the file before you share it.
     """
     count = 0
-    for line in open_source(store, url).lines(**_conditions(**filters)):
+    for line in open_source(given).lines(**_conditions(**given)):
         sys.stdout.write(line)
         count += 1
     click.echo(f"Calls exported: {count:,}", err=True)

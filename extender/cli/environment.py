@@ -13,10 +13,8 @@ _PREFIX = "KUBE_EXTENDER_"
 _SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://")
 
 _CLUSTERS = ("--kubeconfig", "--in-cluster", "--cluster", "--demo")
-_REMOTE = (
-    "--url --timeout --ca-file --cert-file --key-file --server-name --insecure "
-    "--filter-verb --prioritize-verb --preempt-verb --bind-verb"
-)
+_SERVICE = "--url --ca-file --cert-file --key-file --server-name --insecure"
+_REMOTE = f"{_SERVICE} --timeout --filter-verb --prioritize-verb --preempt-verb --bind-verb"
 _IN_PROCESS = "--profile --plugin --max-score"
 _ALTERNATIVES = {
     "serve": _CLUSTERS,
@@ -24,7 +22,7 @@ _ALTERNATIVES = {
     "rewrite-config": ("--port", "--url"),
     "call": (_REMOTE, _IN_PROCESS),
     "replay": (_REMOTE, f"{_IN_PROCESS} --cluster"),
-    **dict.fromkeys(("explain", "calls", "show", "export"), ("--store", "--url")),
+    **dict.fromkeys(("explain", "calls", "show", "export"), ("--store", _SERVICE)),
 }
 """Sets of flags that exclude each other. Typing one silences the others' variables, which serve other commands too."""
 
@@ -38,8 +36,8 @@ def read_flags_from_environment(group: click.Group) -> None:
             read_flags_from_environment(command)
 
 
-def variable_for(flag: str) -> str:
-    return _PREFIX + flag.removeprefix("--").replace("-", "_").upper()
+def variable_for(option: click.Option, flag: str) -> str:
+    return str(option.envvar or _PREFIX + flag.removeprefix("--").replace("-", "_").upper())
 
 
 class _EnvironmentOption(click.Option):
@@ -52,13 +50,13 @@ class _EnvironmentOption(click.Option):
         return not click.BOOL.convert(text, self, ctx) if flag in self.secondary_opts else text
 
     def get_error_hint(self, ctx: click.Context | None) -> str:
-        hint, found = super().get_error_hint(ctx), self._variable()
+        hint, found = click.Parameter.get_error_hint(self, ctx), self._variable()
         typed = ctx is not None and ctx.get_parameter_source(self.name or "") is ParameterSource.COMMANDLINE
-        return f"{hint} (from {variable_for(found[0])})" if found and not typed else hint
+        return f"{hint} (from {variable_for(self, found[0])})" if found and not typed else hint
 
     def _variable(self) -> tuple[str, str] | None:
         for flag in (*self.opts, *self.secondary_opts):
-            text = os.environ.get(variable_for(flag), "") if flag.startswith("--") else ""
+            text = os.environ.get(variable_for(self, flag), "") if flag.startswith("--") else ""
             if text and not (flag == "--port" and _SERVICE_LINK.match(text)):
                 return flag, text
         return None

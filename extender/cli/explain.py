@@ -1,6 +1,6 @@
 """`kube-extender explain`."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,7 +13,7 @@ from extender.cli.source_flags import open_source, output_flag, source_flags, sp
 @click.option("--attempt", type=int, default=-1, metavar="N", help="From 1, the oldest; or from -1, the latest.")
 @click.option("--node", default="", metavar="NAME", help="Why not this node?")
 @output_flag
-def explain(name: str, store: Path | None, url: str | None, attempt: int, node: str, output: str) -> None:
+def explain(name: str, attempt: int, node: str, output: str, **source: Any) -> None:
     """Explain the latest attempt to schedule a pod: who rejected which nodes, how the rest scored, and how it ended.
 
     A pod without a namespace is looked for in `default`.
@@ -24,7 +24,7 @@ def explain(name: str, store: Path | None, url: str | None, attempt: int, node: 
     from extender.cli.terminal import print_json
 
     namespace, pod = split_pod(name)
-    explanation = open_source(store, url).explain(namespace or "default", pod, attempt, node.strip())
+    explanation = open_source(source).explain(namespace or "default", pod, attempt, node.strip())
     if output == "json":
         print_json(msgspec.to_builtins(explanation))
     else:

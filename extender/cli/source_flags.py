@@ -1,11 +1,12 @@
 """`--store` or `--url`, for the commands that read a recording."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
+from extender.cli.client_tls import TLS_NAMES, TLS_OPTIONS, tls_config
 from extender.cli.serving import DEFAULT_STORE
 from extender.cli.values import NEW_FILE
 
@@ -18,19 +19,29 @@ output_flag = click.option("-o", "--output", type=click.Choice(["text", "json"])
 
 
 def source_flags(command: Command) -> Command:
+    """The command gives what it gets from these to `open_source`."""
     store = click.option("--store", type=NEW_FILE, help=f"Read this call log.  [default: {DEFAULT_STORE}]")
     url = click.option("--url", metavar="URL", help="Ask a running kube-extender, such as http://127.0.0.1:8888.")
-    return store(url(command))
+    for option in reversed((store, url, *TLS_OPTIONS)):
+        command = option(command)
+    return command
 
 
-def open_source(store: Path | None, url: str | None) -> "Source":
+def open_source(given: Mapping[str, Any]) -> "Source":
     from extender.analysis.sources import ServiceSource, StoreSource
 
+    store, url = given["store"], given["url"]
     if store and url:
         raise click.UsageError("--store and --url each give a recording; choose one")
-    if not (store or url or DEFAULT_STORE.exists()):
+    if url:
+        return ServiceSource(url, tls_config(given))
+    for name in TLS_NAMES:
+        source = click.get_current_context().get_parameter_source(name)
+        if given[name] and source is not ParameterSource.ENVIRONMENT:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --url")
+    if not (store or DEFAULT_STORE.exists()):
         raise click.UsageError(f"there is no call log {DEFAULT_STORE} here; give --store FILE, or the service's --url")
-    return ServiceSource(url) if url else StoreSource(store or DEFAULT_STORE)
+    return StoreSource(store or DEFAULT_STORE)
 
 
 def split_pod(name: str) -> tuple[str, str]:

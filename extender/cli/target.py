@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from extender.analysis.text import visible
+from extender.cli.client_tls import TLS_NAMES, TLS_OPTIONS, tls_config
 from extender.cli.values import DURATION, FILE, FILE_OR_FOLDER
 
 if TYPE_CHECKING:
@@ -25,25 +26,13 @@ _OPTIONS = (
     click.option("--url", metavar="URL", help="The extender to ask, as in its urlPrefix."),
     *(click.option(f"--{verb}-verb", metavar="PATH", help=f"Its {verb}Verb.  [default: {verb}]") for verb in VERBS),
     click.option("--timeout", type=DURATION, help=f"Its httpTimeout.  [default: {_TIMEOUT:g}s]"),
-    click.option("--ca-file", type=FILE, help="Trust this CA instead of the system's."),
-    click.option("--cert-file", type=FILE, help="A client certificate."),
-    click.option("--key-file", type=FILE, help="The client certificate's key."),
-    click.option("--server-name", metavar="NAME", help="The name to expect in its certificate."),
-    click.option("--insecure", is_flag=True, help="Do not verify its certificate."),
+    *TLS_OPTIONS,
     click.option("--profile", type=FILE, help="Instead of --url, run this profile's plugins in this process."),
     click.option("--plugin", metavar="SPEC", multiple=True, help="The same for a plugin, as for serve. Repeatable."),
     click.option("--cluster", type=FILE_OR_FOLDER, multiple=True, help="Read the cluster from manifests. Repeatable."),
     click.option("--max-score", type=click.IntRange(1, 10_000), help="The top of the plugins' scale.  [default: 10]"),
 )
-_FOR_URL = (
-    *(f"{verb}_verb" for verb in VERBS),
-    "timeout",
-    "ca_file",
-    "cert_file",
-    "key_file",
-    "server_name",
-    "insecure",
-)
+_FOR_URL = (*(f"{verb}_verb" for verb in VERBS), "timeout", *TLS_NAMES)
 
 
 def target_options(command: _Command) -> _Command:
@@ -69,8 +58,7 @@ class TargetFlags:
             raise click.UsageError("say whom to ask: an extender with --url, or plugins with --plugin or --profile")
         else:
             self._refuse(_FOR_URL, "needs --url")
-        if bool(self.given["cert_file"]) != bool(self.given["key_file"]):
-            raise click.UsageError("--cert-file and --key-file go together")
+        tls_config(self.given)
 
     def paths(self) -> dict[str, str]:
         """As in a scheduler config, an empty path leaves its verb out."""
@@ -92,14 +80,11 @@ class TargetFlags:
 
     def _extender(self) -> "ExtenderConfig":
         from extender.schedconfig.entry_schema import url_problem
-        from extender.schedconfig.extenders import ExtenderConfig, TlsConfig
+        from extender.schedconfig.extenders import ExtenderConfig
 
         if problem := url_problem(self.given["url"]):
             raise click.BadParameter(problem, param_hint="'--url'")
-        texts: dict[str, Any] = {
-            name: str(self.given[name] or "") for name in ("server_name", "ca_file", "cert_file", "key_file")
-        }
-        tls = TlsConfig(self.given["insecure"], **texts)
+        tls = tls_config(self.given)
         return ExtenderConfig(self.given["url"], self.paths(), tls=tls, timeout=self.given["timeout"] or _TIMEOUT)
 
     def _refuse(self, names: Iterable[str], complaint: str) -> None:
