@@ -1,9 +1,15 @@
 """Messages on standard error."""
 
+import io
 import json
 import logging
+import sys
+import threading
 import time
 from datetime import UTC, datetime
+from typing import Any, TextIO, cast
+
+log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 30.0
 _MOST_REMEMBERED = 1000
@@ -41,12 +47,47 @@ class _JsonLines(logging.Formatter):
         return json.dumps(entry)
 
 
+class _JsonStream(io.TextIOBase):
+    """Standard error for what goes past logging: a command's last words, gunicorn's, or a plugin's prints."""
+
+    def __init__(self, real: TextIO) -> None:
+        self.real = real
+        self._unfinished = threading.local()
+
+    def write(self, text: str) -> int:
+        lines, _, self._unfinished.text = (getattr(self._unfinished, "text", "") + text).rpartition("\n")
+        if lines.strip():
+            level = "ERROR" if lines.startswith("Error: ") else "WARNING"
+            record = logging.makeLogRecord({"name": "stderr", "levelname": level, "msg": lines.removeprefix("Error: ")})
+            self.real.write(_JsonLines().format(record) + "\n")
+            self.real.flush()
+        return len(text)
+
+    def fileno(self) -> int:
+        return self.real.fileno()
+
+
+def _log_uncaught(_kind: object, error: BaseException | None, _traceback: object) -> None:
+    if not isinstance(error, SystemExit):
+        log.error("thread %s ended with an exception", threading.current_thread().name, exc_info=error)
+
+
+def wrap_stderr_in_json() -> TextIO:
+    """Returns the stream beneath."""
+    stream: Any = sys.stderr if isinstance(sys.stderr, _JsonStream) else _JsonStream(sys.stderr)
+    sys.stderr = stream
+    return cast(TextIO, stream.real)
+
+
 def start_logging(log_format: str = "text", level: str = "info") -> None:
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(wrap_stderr_in_json() if log_format == "json" else sys.stderr)
     handler.addFilter(_NoRepeats())
     if log_format == "json":
         handler.setFormatter(_JsonLines())
         logging.captureWarnings(True)
+        # So that a traceback is one entry.
+        sys.excepthook = _log_uncaught
+        threading.excepthook = lambda failure: _log_uncaught(*failure[:3])
     logging.basicConfig(level=level.upper(), format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     # At debug these would print whole objects, with the env values that the call log leaves out.
     for library in ("urllib3", "kubernetes"):

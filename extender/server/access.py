@@ -10,8 +10,6 @@ from extender.server.tls import TlsFiles
 
 @dataclass(frozen=True)
 class Access:
-    """Creating it raises InputError if it would open the service to others without saying so."""
-
     listen: Address
     probe_listen: Address | None = None
     tls: TlsFiles | None = None
@@ -19,7 +17,8 @@ class Access:
     allowed_hosts: Sequence[str] = ()
     request_seconds: float = 30.0
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raise InputError if it would open the service to others without saying so."""
         if self.exposed and not self.insecure:
             missing = "--tls-client-ca-file" if self.tls else "--tls-cert-file, --tls-key-file and --tls-client-ca-file"
             raise InputError(

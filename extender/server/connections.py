@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 MOST_PROBES = 64
 _LINGER_MILLISECONDS = 100
 _SWEEP_SECONDS = 0.5
+_HURRIED_SECONDS = 2.0
+"""How long a client may stall while no thread is free, or while the worker stops."""
 
 
 class ProbeSocket(TimedSocket):
@@ -31,22 +33,24 @@ class _Connection(TConn):  # type: ignore[misc]
     credentials: Credentials | None = None
 
     def init(self) -> None:
-        """Runs before each request. gunicorn's own TLS would cover every listener, and load the files every time."""
-        if self.credentials and not self.initialized:
-            self._shake_hands(self.credentials.context())
+        """Runs before each request."""
         super().init()
         self.sock.begin_request()
 
-    def _shake_hands(self, context: ssl.SSLContext) -> None:
+    def shake_hands(self, context: ssl.SSLContext) -> bool:
+        """gunicorn's own TLS would cover every listener, and load the files every time."""
         try:
+            self.sock.setblocking(True)
             secured: Any = context.wrap_socket(self.sock, server_side=True, do_handshake_on_connect=False)
-            secured.patience, self.sock = self.sock.patience, secured
+            self.sock = secured
             secured.do_handshake()
         except OSError as error:
             if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):  # Not a mere TCP probe.
                 cause = getattr(error, "verify_message", None) or str(error.reason).replace("_", " ").lower()
                 log.warning("refused a TLS connection from %s: %s", self.client[0], cause)
-            raise StopIteration from None  # gunicorn's word for a connection with no more requests.
+            return False
+        self.init()
+        return True
 
 
 class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
@@ -68,7 +72,6 @@ class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
         self.nr_conns += 1
         main = listener is self.sockets[0]
         timed = (TimedSocket if main else ProbeSocket)(plain.family, plain.type, plain.proto, plain.detach())
-        timed.patience = self.app.access.request_seconds
         conn = _Connection(self.cfg, timed, client, listener.getsockname())
         if main:
             conn.credentials = self.app.credentials
@@ -77,7 +80,6 @@ class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
             self._enqueue_probe(conn)
 
     def _enqueue_probe(self, conn: _Connection) -> None:
-        conn.data_ready = True
         self._probes = deque(each for each in self._probes if each.sock.fileno() >= 0)
         if len(self._probes) >= MOST_PROBES:
             self._probes.popleft().sock.cut()
@@ -86,12 +88,10 @@ class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
         handling.add_done_callback(lambda done: self.method_queue.defer(self.finish_request, conn, done))
 
     def handle(self, conn: _Connection) -> object:
-        """Stay with a busy connection: handing it back to the main loop after each call costs as much as a call."""
         self._busy.add(conn)
         try:
-            while (kept_alive := super().handle(conn)) is True and self.alive and _speaks_soon(conn.sock):
-                pass
-            if kept_alive is False:
+            if (kept_alive := self._converse(conn)) is False:
+                conn.sock.begin_request()  # However long the answer took, the peer has not stalled.
                 # Closing waits up to 2 s for the peer, which in the main loop would hold up every other connection.
                 with contextlib.suppress(OSError):
                     conn.close(graceful=True)
@@ -99,6 +99,20 @@ class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
                 conn.close = lambda graceful=False: None
         finally:
             self._busy.discard(conn)
+        return kept_alive
+
+    def _converse(self, conn: _Connection) -> object:
+        """Whether to keep the connection. Clients open spare ones, which must wait without a thread."""
+        if not conn.initialized:
+            if not conn.credentials:
+                conn.init()
+            elif not conn.shake_hands(conn.credentials.context()):
+                return False
+            if not isinstance(conn.sock, ProbeSocket) and not _speaks_soon(conn.sock):
+                return True
+        # Stay with a busy connection: handing it back to the main loop after each call costs as much as a call.
+        while (kept_alive := super().handle(conn)) is True and self.alive and _speaks_soon(conn.sock):
+            pass
         return kept_alive
 
     def handle_request(self, req: Any, conn: _Connection) -> object:
@@ -114,9 +128,12 @@ class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
         if (now := time.monotonic()) < self._next_sweep:
             return
         self._next_sweep = now + _SWEEP_SECONDS
+        patience = self.app.access.request_seconds
+        if len(self._busy) >= self.cfg.threads or not self.alive:
+            patience = min(patience, _HURRIED_SECONDS)
         for conn in list(self._busy):
-            if conn.sock.is_stalled(now):
-                log.warning("dropped a client at %s that stalled for longer than --request-timeout", conn.client[0])
+            if conn.sock.waited(now) > patience:
+                log.warning("dropped a client at %s that stalled for more than %g s", conn.client[0], patience)
                 conn.sock.cut()
 
 

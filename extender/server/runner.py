@@ -29,6 +29,10 @@ THREADS = 1064
 """More than the binds that may wait. They start on demand."""
 _PR_SET_PDEATHSIG = 1
 _BAD_INPUT = 2
+_KILL_SECONDS = 25
+"""From SIGTERM until the worker is killed; within Kubernetes' 30."""
+_DRAIN_SECONDS = 18
+"""How much of that goes to requests. The rest is for stopping plugins and flushing annotations."""
 
 
 class Served(Protocol):
@@ -43,6 +47,7 @@ class Served(Protocol):
 
 def run(access: Access, start: Callable[[str], Served]) -> None:
     """Serve until a signal. `start` is given the URL and runs in the worker, so nothing large is held twice."""
+    access.check()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -78,7 +83,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
             "keepalive": 120,
             # Reading a large cluster's files can take longer than any timeout.
             "timeout": 0,
-            "graceful_timeout": 25,
+            "graceful_timeout": _KILL_SECONDS,
             "control_socket_disable": True,
             "loglevel": "error" if log.getEffectiveLevel() > logging.WARNING else "warning",
         }
@@ -101,6 +106,7 @@ class _Worker(ConnectionWorker):
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         # With Python's 5 ms, a request would wait that long behind the watch at each of its many turns.
         sys.setswitchinterval(0.0005)
+        self.cfg.set("graceful_timeout", _DRAIN_SECONDS)
         super().init_process()
 
     def run(self) -> None:

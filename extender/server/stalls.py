@@ -12,8 +12,6 @@ from typing import Any
 
 
 class TimedSocket(socket.socket):
-    patience = math.inf
-    """Seconds for a whole request to arrive, and for each piece of a reply to be taken."""
     _request_began = math.inf
     _waiting_since = math.inf
 
@@ -34,8 +32,9 @@ class TimedSocket(socket.socket):
         finally:
             self._waiting_since = math.inf
 
-    def is_stalled(self, now: float) -> bool:
-        return now - self._waiting_since > self.patience
+    def waited(self, now: float) -> float:
+        """Seconds for which a handshake, a whole request or a piece of a reply has been awaited, if one is."""
+        return now - self._waiting_since
 
     def cut(self) -> None:
         """Wake the thread that is waiting, which then closes the socket."""
