@@ -68,6 +68,10 @@ def _flag(key: str) -> fields.Boolean:
     )
 
 
+def _file(key: str) -> fields.String:
+    return fields.String(data_key=key, validate=validate.ContainsNoneOf("\0", error="a path cannot hold a NUL"))
+
+
 class _GoStruct(Schema):
     error_messages = {"type": "expected a mapping"}  # noqa: RUF012 (marshmallow's own class-level table)
 
@@ -92,9 +96,9 @@ class _GoStruct(Schema):
 class _Tls(_GoStruct):
     insecure = _flag("insecure")
     server_name = fields.String(data_key="serverName")
-    ca_file = fields.String(data_key="caFile")
-    cert_file = fields.String(data_key="certFile")
-    key_file = fields.String(data_key="keyFile")
+    ca_file = _file("caFile")
+    cert_file = _file("certFile")
+    key_file = _file("keyFile")
     ca_data = fields.Function(deserialize=_base64, data_key="caData")
     cert_data = fields.Function(deserialize=_base64, data_key="certData")
     key_data = fields.Function(deserialize=_base64, data_key="keyData")

@@ -21,6 +21,8 @@ from extender.wire.requests import BindArgs, RequestReader
 
 log = logging.getLogger(__name__)
 
+_READ_ON_DEMAND = ("node_affinity", "spread_constraints", "raw")
+
 
 class _Verb(NamedTuple):
     read: Callable[[bytes], Any]
@@ -61,7 +63,7 @@ class Webhook:
                 return Answer(200, run(args, trace), subject=subject, records=trace.records)
         except (AttemptError, ClusterError) as error:
             message = str(error)
-            if error_status != 200 and message.endswith(tuple(self._faults(pod))):
+            if error_status != 200 and isinstance(pod, Pod) and message.endswith(tuple(self._faults(pod))):
                 error_status = 422
         except Exception as error:
             log.exception("the %s call for %s/%s failed", verb, pod.namespace, pod.name)
@@ -72,7 +74,8 @@ class Webhook:
         """What is wrong with the pod itself. Some of it shows only when a plugin reads that part, and then fails."""
         if pod.defect:
             yield pod.defect
-        for read in (self._engine.profile_for, *map(attrgetter, ("node_affinity", "spread_constraints", "raw"))):
+        readers: list[Callable[[Pod], object]] = list(map(attrgetter, _READ_ON_DEMAND))
+        for read in (self._engine.profile_for, *readers):
             try:
                 read(pod)
             except (AttemptError, InputError) as error:

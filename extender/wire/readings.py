@@ -136,12 +136,8 @@ def _scores(value: msgspec.Raw) -> list[tuple[str, int]]:
     scores = []
     for index, entry in enumerate(entries):
         fields = _object(entry, f"[{index}]")
-        scores.append(
-            (
-                _field(fields, "Host", str, f"[{index}].") or "",
-                _field(fields, "Score", schema.Int64, f"[{index}].") or 0,
-            )
-        )
+        host, score = _field(fields, "Host", str, f"[{index}]."), _field(fields, "Score", schema.Int64, f"[{index}].")
+        scores.append((host or "", score or 0))
     return scores
 
 

@@ -88,6 +88,7 @@ BAD_CONFIGS = {
     "a number beyond a float": ('{"extenders": [{"weight": 1e999}]}', "Number out of range"),
     "a weight beyond 64 bits": (ENTRY % f"weight: {2**63}", "weight: does not fit in 64 bits"),
     "a timeout beyond a float": (ENTRY % f"httpTimeout: {10**400}", "httpTimeout: longer than the longest"),
+    "a NUL in a path": (ENTRY % 'tlsConfig: {caFile: "a\\0"}', "caFile: a path cannot hold a NUL"),
     "JSON after a scalar": ('null\n{"kind":"ConfigMap"}', "found no objects"),
     **{f"a list tagged {tag}": (f"extenders: !!{tag} [1]", "line 1: .* expected a scalar") for tag in ("int", "bool")},
     "deep JSON": ('{"extenders": [], "a": %s}' % ("[" * 900 + "]" * 900), "nested"),
