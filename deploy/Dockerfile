@@ -1,17 +1,17 @@
 # From the top of the repository: docker build --file deploy/Dockerfile --tag kube-extender:0.1.0 .
-ARG BASE=python:3.11-slim-bookworm
 
-FROM ${BASE} AS build
+# The full image has a compiler, which gunicorn's HTTP parser needs where there is no wheel of it.
+FROM python:3.11-bookworm AS build
 WORKDIR /src
 COPY deploy/requirements.txt .
 RUN python -m venv --without-pip /opt/kube-extender \
- && pip --python /opt/kube-extender install --no-deps --only-binary :all: --requirement requirements.txt
+ && pip --python /opt/kube-extender install --no-deps --requirement requirements.txt
 COPY pyproject.toml README.md setup.cfg ./
 COPY extender extender
 RUN pip --python /opt/kube-extender install --no-deps . \
  && pip --python /opt/kube-extender check
 
-FROM ${BASE}
+FROM python:3.11-slim-bookworm
 COPY --from=build /opt/kube-extender /opt/kube-extender
 RUN install --directory --owner 65532 --group 65532 /var/lib/kube-extender
 ENV PATH=/opt/kube-extender/bin:$PATH PYTHONDONTWRITEBYTECODE=1 PYTHONUNBUFFERED=1
