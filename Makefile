@@ -1,14 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+KUBE_VERSIONS ?= 1.29.4 1.32.3
 
-.PHONY: run test lint bench
+.PHONY: run test test-versions lint bench
 
 run: $(VENV)/.installed
 	$(BIN)/kube-extender serve --demo $(ARGS)
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest $(ARGS)
+
+# CI=true makes a version that cannot be installed a failure, not a skip. $KUBE_BIN would stand in for every version.
+test-versions: $(VENV)/.installed-test
+	@failed=; for version in $(KUBE_VERSIONS); do \
+		echo "Kubernetes $$version"; \
+		CI=true KUBE_BIN= KUBE_VERSION=$$version $(BIN)/pytest tests/e2e tests/deploy tests/kube $(ARGS) \
+			|| failed="$$failed $$version"; \
+	done; [ -z "$$failed" ] || { echo "Failed on Kubernetes$$failed"; exit 1; }
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

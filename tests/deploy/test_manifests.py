@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,9 +12,11 @@ import yaml
 
 from extender.results import ANNOTATION_PREFIX
 from extender.testing import node, pod
-from tests.support.controlplane import ApiError
+from tests.support.controlplane import ApiError, extender_entry
 from tests.support.installation import Installation, audited_plane
+from tests.support.releases import is_before
 from tests.support.upstream import Upstream
+from tests.support.waiting import until
 from tests.support.workloads import thing
 
 ROOT = Path(__file__).parents[2]
@@ -39,6 +42,7 @@ class CoolNodes(Plugin):
 @pytest.fixture(scope="module")
 def shared_plane(programs, tmp_path_factory):
     with audited_plane(tmp_path_factory.mktemp("plane")) as running:
+        until(lambda: running.request("GET", "/readyz").status == 200, "the built-in roles and priority classes")
         running.create(thing("PriorityClass", "usual", value=5), thing("PriorityClass", "urgent", value=10))
         yield running
 
@@ -180,3 +184,44 @@ def test_the_recorder_records_an_existing_schedulers_extender(plane, install):
     assert "no GPU is free" in replica.containers["kube-extender"].execute("kube-extender", "explain", "train")
     assert replica.terminate()["kube-extender"] == 0
     installed.check_nothing_was_forbidden()
+
+
+def test_applying_the_original_manifests_takes_the_recorder_out(plane, clone, install):
+    def template():
+        return plane.api("GET", "/apis/apps/v1/namespaces/gpu/deployments/gpu-scheduler")["spec"]["template"]["spec"]
+
+    installed = install("recorded")
+    assert [each["name"] for each in template()["initContainers"]] == ["rewrite-config", "kube-extender"]
+    installed.kubectl("apply", "--filename", clone / "recorded/gpu-scheduler.yaml")
+    assert "kube-extender" not in json.dumps(template())
+
+
+def first_attempt(plane, entry):
+    """A pod's condition after kube-scheduler has tried it with this `extenders` entry."""
+    plane.create(pod("web", scheduler_name="other"))
+    scheduler = plane.start_scheduler(profiles=[{"schedulerName": "other"}], extenders=[entry])
+    try:
+        return until(lambda: plane.pod("web")["status"].get("conditions"), "an attempt", 60)[0]
+    finally:
+        scheduler.kill()
+
+
+@pytest.mark.parametrize("ignorable", [False, True])
+def test_while_we_are_down_only_an_ignorable_entry_lets_pods_through(plane, ignorable):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        condition = first_attempt(plane, extender_entry(url, ignorable=ignorable))
+    if not ignorable:
+        assert f"{url}/filter" in condition["message"]
+    elif is_before(plane, (1, 30)):
+        assert f"{url}/bind" in condition["message"]
+    else:
+        assert condition["status"] == "True"
+
+
+def test_an_ignorable_entry_cannot_refuse_a_bind(plane):
+    with Upstream({"/bind": lambda request: {"Error": "the gang is not whole"}}) as refusing:
+        condition = first_attempt(plane, {"urlPrefix": refusing.url, "bindVerb": "bind", "ignorable": True})
+    assert refusing.received
+    assert condition["status"] == ("False" if is_before(plane, (1, 30)) else "True")

@@ -8,6 +8,7 @@ import pytest
 
 from extender.testing import pod
 from tests.support.controlplane import ControlPlane, without_plugins
+from tests.support.releases import comparable
 from tests.support.scenes import HOPELESS, SOLVABLE, URGENT, Scene, budget, placed
 from tests.support.server import COMMAND, Server
 from tests.support.waiting import until
@@ -118,7 +119,9 @@ def test_node_victims_and_message_equal_kube_schedulers(plane, title):
     agreed, scene = agreed_result(plane, title), SCENES[title]
     if title in SOLVABLE | HOPELESS:
         assert (agreed.node, agreed.victims) == (scene.node, set(scene.victims.split()))
-    if not agreed.node:
+    if title == "larger than any node":
+        assert comparable(plane, agreed.message) == comparable(plane, result(plane, THEIRS, title).message)
+    elif not agreed.node:
         assert agreed.message == result(plane, THEIRS, title).message
 
 

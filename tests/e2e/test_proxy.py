@@ -6,6 +6,7 @@ from extender.results import ANNOTATION_PREFIX
 from extender.testing import node, pod
 from tests.support.certificates import Authority
 from tests.support.controlplane import scheduler_config
+from tests.support.releases import is_before
 from tests.support.server import run
 from tests.support.upstream import Upstream
 from tests.support.waiting import free_port, until
@@ -109,14 +110,18 @@ def test_a_stuck_pod_is_annotated_and_then_causes_no_more_calls(plane, serve, tm
         reply = json.loads(first[ANNOTATION_PREFIX + "extender-filter-result"])
         assert reply == {gpu.url: {"FailedNodes": {"a": "no GPU", "b": "no GPU"}}}
         until(lambda: len(server.calls(pod="stuck")) >= 2, "the retry that the annotation causes")
-        until(lambda: pending_in_queues()[-1] == "Unschedulable", "kube-scheduler to set the pod aside")
+        # Before 1.30 kube-scheduler never sets aside a pod that only an extender rejected, annotated or not.
+        rests = not is_before(plane, (1, 30))
+        if rests:
+            until(lambda: pending_in_queues()[-1] == "Unschedulable", "kube-scheduler to set the pod aside")
         calls = len(server.calls(pod="stuck"))
 
         # Stopping flushes every write that is due, so any second one would have happened by now.
         server.process.terminate()
         assert server.process.wait(60) == 0
-        assert (annotations("stuck"), len(gpu.received)) == (first, calls)
-        assert pending_in_queues()[-1] == "Unschedulable"
+        assert annotations("stuck") == first
+        if rests:
+            assert (len(gpu.received), pending_in_queues()[-1]) == (calls, "Unschedulable")
 
 
 def test_a_bound_pod_is_annotated_with_the_python_plugins_results(plane, serve):

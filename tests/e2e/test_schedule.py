@@ -11,6 +11,7 @@ import pytest
 from extender.results import ANNOTATION_PREFIX
 from extender.testing import node, pod
 from tests.support.controlplane import ControlPlane
+from tests.support.releases import comparable
 from tests.support.server import COMMAND, Server
 from tests.support.waiting import until
 
@@ -109,7 +110,8 @@ def test_conditions_and_events_are_those_of_kube_scheduler(plane, schedule):
             said = event(plane, prefix + name, "Scheduled" if name == "fits" else "FailedScheduling")
             (condition,) = until(lambda: plane.pod(prefix + name)["status"].get("conditions"))
             assert condition.pop("lastTransitionTime")
-            return condition, said["type"], said["action"], said["note"].replace(prefix, "")
+            texts = [comparable(plane, each) for each in (condition.pop("message", ""), said["note"])]
+            return condition, said["type"], said["action"], [each.replace(prefix, "") for each in texts]
 
         for name in cases:
             assert told("our-", name) == told("stock-", name)

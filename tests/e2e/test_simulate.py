@@ -9,6 +9,7 @@ from extender import Pod
 from extender.cli import main
 from extender.testing import node, pod
 from tests.support.controlplane import ControlPlane
+from tests.support.releases import comparable, is_before
 from tests.support.waiting import free_port, until
 from tests.support.workloads import pod_of, revision, thing, tried, workload
 
@@ -22,6 +23,7 @@ def cluster(programs, tmp_path_factory):
     rules = [{"level": "Metadata", "users": ["system:serviceaccount:default:reader"]}]
     (folder / "audit.json").write_text(json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}))
     with ControlPlane(folder, "--audit-policy-file=audit.json", "--audit-log-path=audit.log") as plane:
+        until(lambda: plane.request("GET", "/readyz").status == 200, "the built-in priority classes")
         yield plane
 
 
@@ -137,8 +139,9 @@ def test_pods_are_filled_in_as_by_the_api_server(cluster, create):
         pod("system", priority_class_name="system-cluster-critical"),
         pod("sandboxed", cpu=1, runtime_class_name="kata"),
         pod("tolerant", tolerations=[{"operator": "Exists"}]),
-        (each := pod("pooled", cpu=1)) | {"spec": each["spec"] | {"resources": pooled}},
     ]
+    if not is_before(cluster, (1, 34)):  # An older API server drops a pod's own `resources`.
+        written.append((each := pod("pooled", cpu=1)) | {"spec": each["spec"] | {"resources": pooled}})
 
     def essence(pod):
         policy = pod.raw["spec"]["preemptionPolicy"]
@@ -181,4 +184,5 @@ def test_placements_victims_and_reasons_equal_kube_schedulers(cluster, create):
     assert {each["name"]: each["node"] for each in outcome["pods"]} == real | {"huge": None}
     assert [each["name"] for each in outcome["victims"]] == ["squatter"]
     (ours,) = (each["message"] for each in outcome["pods"] if each["name"] == "huge")
-    assert ours == cluster.failure_of("huge").replace("no new claims to deallocate, ", "")
+    theirs = cluster.failure_of("huge").replace("no new claims to deallocate, ", "")
+    assert comparable(cluster, ours) == comparable(cluster, theirs)
