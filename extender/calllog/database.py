@@ -1,5 +1,6 @@
 """The file's format, and opening it without harming a file that is not ours."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from extender.errors import InputError
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"KEXT")
 _MAGIC = b"SQLite format 3\0"
+_APPLICATION_ID_AT = slice(68, 72)
 
 # How to read a log: beside its writer; when none has it open; and a copy that has the -wal file but not the -shm.
 _LOCKING, _AT_REST, _PRIVATE = "", "&immutable=1", "&vfs=unix-none"
@@ -49,15 +51,26 @@ def prepare_file(path: Path) -> None:
     """Create the file, private to its owner, or make sure that the one which is there is SQLite's.
 
     Call it before any connection is open: closing a descriptor drops every lock that the process has on the file.
+    A full disk or a damaged log raises sqlite3.Error, since the path is not at fault.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
-            opening = file.read(len(_MAGIC))
+            header = file.read(_APPLICATION_ID_AT.stop)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise sqlite3.OperationalError(error.strerror) from None
         raise InputError(f"{path}: the call log cannot be opened: {error.strerror}") from None
-    if opening not in (b"", _MAGIC):
-        raise InputError(f"{path}: not a kube-extender call log; it was left as it is")
+    if not header or header.startswith(_MAGIC):
+        return
+    # Zeros are what a lost disk block reads as.
+    if not any(header) or int.from_bytes(header[_APPLICATION_ID_AT]) == APPLICATION_ID:
+        raise sqlite3.DatabaseError("the file's header is damaged")
+    raise InputError(f"{path}: not a kube-extender call log; it was left as it is")
+
+
+def is_damage(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def open_for_writing(path: Path, busy_seconds: float) -> sqlite3.Connection:

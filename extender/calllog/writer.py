@@ -4,14 +4,14 @@ import logging
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import zstandard
 
 from extender.calllog.call import Call, Payload
-from extender.calllog.database import open_for_writing, prepare_file
+from extender.calllog.database import is_damage, open_for_writing, prepare_file
 from extender.calllog.encoding import encode_payload
 from extender.calllog.redaction import redact
 
@@ -21,12 +21,21 @@ _INSERT = f"INSERT INTO calls VALUES ({', '.join('?' * (len(Call._fields) + 1))}
 _BUSY_SECONDS = 0.1
 _UPKEEP_SECONDS = 1.0
 _PRUNE_BATCH = 100
+_LEAST_WAL_LIMIT = 16 << 20
 
 
 @dataclass(frozen=True)
 class Retention:
     max_bytes: int = 1 << 30
     max_seconds: float = 7 * 24 * 3600
+
+    @property
+    def max_wal_bytes(self) -> int:
+        return max(self.max_bytes // 4, _LEAST_WAL_LIMIT)
+
+
+class _LongReader(Exception):
+    """SQLite cannot reuse the write-ahead log while someone reads from it, nor end that read."""
 
 
 class CallLog:
@@ -45,11 +54,12 @@ class CallLog:
         self._connection: sqlite3.Connection | None = None
         self._closed = threading.Event()
         self._upkeep = threading.Thread(target=self._keep_up, name="call-log", daemon=True)
-        prepare_file(path)
-        self._inode = path.stat().st_ino
+        self._inode: int | None = None
+        self._suspended = False
+        """Writing would do harm. Only a round of upkeep that goes well ends this."""
+        self._upkeep_error = ""
         try:
-            self._connection = open_for_writing(path, 5 * _BUSY_SECONDS)
-            self._tune(self._connection)
+            self._connected(5 * _BUSY_SECONDS)
         except sqlite3.Error as error:
             self._report(error)
 
@@ -74,6 +84,9 @@ class CallLog:
                     call, payload = call._replace(redacted=True), cleaned
             data = encode_payload(payload)
             with self._lock:
+                if self._suspended and not self._was_removed():
+                    self.failures += 1
+                    return
                 connection = self._connected()
                 connection.execute(_INSERT, (*call, self._compressor.compress(data)))
                 if self.error:
@@ -120,33 +133,60 @@ class CallLog:
 
     def _keep_up(self) -> None:
         while not self._closed.wait(_UPKEEP_SECONDS):
+            self.tidy()
+
+    def tidy(self) -> None:
+        """One round of upkeep."""
+        try:
             try:
                 self.prune(time.time())
-                self._checkpoint()
-            except Exception as error:
-                log.warning("%s: the call log cannot be pruned: %s", self.path, error)
+            finally:
+                self._checkpoint()  # Even a log that cannot be pruned.
+        except Exception as error:
+            if is_damage(error) or isinstance(error, _LongReader):
+                with self._lock:
+                    self._report(error)
+            elif str(error) != self._upkeep_error:
+                log.warning("%s: the call log cannot be kept within its limits: %s", self.path, error)
+            self._upkeep_error = str(error)
+        else:
+            self._suspended, self._upkeep_error = False, ""
 
     def _checkpoint(self) -> None:
         """SQLite would do this within some call's commit, and keep that call waiting for the disk."""
+        if self._connection is None or self._was_removed():
+            return
         with closing(open_for_writing(self.path, 0)) as connection:
             connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            page_size = connection.execute("PRAGMA page_size").fetchone()[0]
             # The write-ahead log starts over only after a checkpoint that no write overtook. This one is short.
             with self._lock:
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                _, pages, _ = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                too_long = pages * page_size > self._retention.max_wal_bytes
+                if too_long and connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise _LongReader("a reader keeps a transaction open, and the write-ahead log is at its limit")
 
-    def _connected(self) -> sqlite3.Connection:
-        if self._was_removed():
+    def _connected(self, busy_seconds: float = 0) -> sqlite3.Connection:
+        if self._inode is not None and self._was_removed():
             if self._connection is not None:
-                self._connection.close()
-                self._connection = None
+                # The -wal file keeps its name: its calls would be lost, or be laid over the file that takes this place.
+                with suppress(sqlite3.Error):
+                    self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._disconnect()
+            self._inode, self._suspended = None, False
+            log.warning("%s: the call log was removed, so a new one begins", self.path)
+        if self._inode is None:
             prepare_file(self.path)
             self._inode = self.path.stat().st_ino
-            log.warning("%s: the call log was removed, so a new one begins", self.path)
         if self._connection is None:
-            self._connection = open_for_writing(self.path, 0)
-            if not self.error:
-                self._tune(self._connection)
+            self._connection = open_for_writing(self.path, busy_seconds)
+            self._tune(self._connection)
         return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
 
     def _was_removed(self) -> bool:
         """SQLite would go on writing, without complaint, to a file that nobody can open."""
@@ -155,14 +195,17 @@ class CallLog:
         except FileNotFoundError:
             return True
 
-    @staticmethod
-    def _tune(connection: sqlite3.Connection) -> None:
-        connection.executescript(f"PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
+    def _tune(self, connection: sqlite3.Connection) -> None:
+        # While someone else holds the file, no further call should wait for it.
+        milliseconds = 0 if self.error else _BUSY_SECONDS * 1000
+        connection.executescript(f"PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = {milliseconds:.0f}")
 
     def _report(self, error: Exception) -> None:
         if str(error) != self.error:
             log.error("%s: calls are not being recorded, but scheduling goes on: %s", self.path, error)
         self.error = str(error)
-        # While someone else holds the file, no further call should wait for it.
+        self._suspended |= is_damage(error) or isinstance(error, _LongReader)
+        if is_damage(error):
+            self._disconnect()  # Its cached pages would hide a repair.
         if self._connection is not None and not self._closed.is_set():
-            self._connection.execute("PRAGMA busy_timeout = 0")
+            self._tune(self._connection)
