@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -32,8 +32,11 @@ class PodStore:
         self.pending: dict[str, Pod] = {}
         self.counts = PodCounts(table, self.placed)
         self.tallies = Tallies(table, self.placed)
+        self.lag: Callable[[], float] = lambda: 0.0
+        """How far the watch is behind. One that is down cannot be expected to confirm anything."""
         self._table = table
         self._reservations: dict[str, Reservation] = {}
+        self._presumed: dict[str, tuple[Reservation, PodInfo]] = {}
         self._expiries: deque[tuple[float, Reservation]] = deque()
 
     def observed(self, uid: str) -> PodInfo | None:
@@ -56,11 +59,13 @@ class PodStore:
         else:
             self.pending.pop(pod.uid, None)
             self._reservations.pop(pod.uid, None)
+            self._presumed.pop(pod.uid, None)
             self._place(pod.uid, pod)
 
     def remove(self, uid: str) -> None:
         self.pending.pop(uid, None)
         self._reservations.pop(uid, None)
+        self._presumed.pop(uid, None)
         self._place(uid, None)
 
     def reserve(self, pod: PodInfo) -> Reservation:
@@ -73,16 +78,31 @@ class PodStore:
             self._place(pod.uid, pod.placed_on(self.placed[pod.uid].node_name, annotations))
 
     def release(self, reservation: Reservation) -> None:
-        if self._reservations.get(reservation.uid) is reservation:
-            del self._reservations[reservation.uid]
-            self._place(reservation.uid, None)
+        uid = reservation.uid
+        if uid in self._presumed and self._presumed[uid][0] is reservation:
+            del self._presumed[uid]
+        if self._reservations.get(uid) is not reservation:
+            return
+        if uid in self._presumed:
+            self._reservations[uid], pod = self._presumed[uid]
+            self._place(uid, pod)
+        else:
+            del self._reservations[uid]
+            self._place(uid, None)
+
+    def presume(self, pod: PodInfo) -> None:
+        """A reserved pod's failed bind may have taken effect. Between attempts it counts, until the watch tells."""
+        if pod.uid in self._reservations:
+            reservation = Reservation(pod.uid)
+            self._presumed[pod.uid] = reservation, pod
+            self._expiries.append((time.monotonic() + RESERVATION_SECONDS, reservation))
 
     def mark_bound(self, reservation: Reservation) -> None:
         reservation.bound = True
         self._expiries.append((time.monotonic() + RESERVATION_SECONDS, reservation))
 
     def expire(self, now: float) -> None:
-        while self._expiries and self._expiries[0][0] <= now:
+        while self._expiries and self._expiries[0][0] <= now - self.lag():
             self.release(self._expiries.popleft()[1])
 
     @contextmanager
@@ -90,13 +110,15 @@ class PodStore:
         """Take pods off and put pods on for a moment, so that nodes, columns and counts all agree about it."""
         changes: dict[str, PodInfo | None] = dict.fromkeys(without) | {pod.uid: pod for pod in adding}
         before = {uid: self.placed.get(uid) for uid in changes}
+        claims = {uid: self._reservations.get(uid) for uid in changes}
         try:
             for uid, pod in changes.items():
                 self._place(uid, pod)
             yield
         finally:
             for uid, pod in before.items():
-                self._place(uid, pod)
+                if self._reservations.get(uid) in (None, claims[uid]):  # A reservation made meanwhile is real.
+                    self._place(uid, pod)
 
     def _place(self, uid: str, pod: PodInfo | None) -> None:
         old = self.placed.get(uid)

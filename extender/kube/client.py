@@ -12,6 +12,8 @@ import urllib3
 
 from extender.documents import parse_documents, read_file
 from extender.errors import ClusterError, InputError
+from extender.kube.failures import TOO_MANY_REQUESTS, Inconclusive, Throttled
+from extender.kube.tokens import TokenFile
 
 CONNECT_SECONDS = 5.0
 CALL_SECONDS = 20.0
@@ -19,7 +21,7 @@ _KEPT_CONNECTIONS = 128
 
 
 class ApiClient:
-    def __init__(self, configuration: Any) -> None:
+    def __init__(self, configuration: Any, token_file: TokenFile | None = None) -> None:
         from kubernetes.client.rest import RESTClientObject
 
         configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
@@ -27,6 +29,7 @@ class ApiClient:
             configuration.proxy = None  # as in kubectl, which never sends loopback traffic to $HTTPS_PROXY
         self.server: str = configuration.host.rstrip("/")
         self._configuration = configuration
+        self._token_file = token_file
         self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
 
     @staticmethod
@@ -40,9 +43,12 @@ class ApiClient:
         try:
             loader = config.kube_config.KubeConfigLoader(documents[0], config_base_path=str(path.absolute().parent))
             loader.load_and_set(configuration)
+            token_file = _token_file(
+                documents[0], loader.current_context["context"].get("user"), path.absolute().parent
+            )
         except Exception as error:  # The loader lets out whatever an odd file makes it trip over.
             raise InputError(f"{path}: not a usable kubeconfig: {error}") from None
-        return ApiClient(configuration)
+        return ApiClient(configuration, token_file)
 
     @staticmethod
     def in_cluster() -> "ApiClient":
@@ -55,7 +61,7 @@ class ApiClient:
             config.load_incluster_config(client_configuration=configuration)
         except config.ConfigException as error:
             raise InputError(f"--in-cluster: {error}") from None
-        return ApiClient(configuration)
+        return ApiClient(configuration, TokenFile(Path(config.incluster_config.SERVICE_TOKEN_FILENAME)))
 
     def call(self, method: str, path: str, body: object = None, query: Mapping[str, object] | None = None) -> bytes:
         """One call, never retried. PATCH is a merge patch."""
@@ -84,30 +90,45 @@ class ApiClient:
     ) -> urllib3.BaseHTTPResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "kube-extender"}
-        # Asked for each time, since that is when the client renews a token.
-        headers |= {
-            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]
-        }
         reply = self._pool.urlopen(
             method,
             self.server + path + (f"?{urlencode(query)}" if query else ""),
             body=None if body is None else msgspec.json.encode(body),
-            headers=headers,
+            headers=headers | self._credentials(),
             timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
             retries=False,
             redirect=False,
             preload_content=not stream,
         )
         if reply.status >= 300:
-            raise ClusterError(status_message(reply.data) or f"HTTP {reply.status}", reply.status)
+            message = status_message(reply.data) or f"HTTP {reply.status}"
+            if reply.status == TOO_MANY_REQUESTS:
+                raise Throttled(message, reply.headers.get("Retry-After", ""))
+            raise (Inconclusive if reply.status >= 500 else ClusterError)(message, reply.status)
         return reply
+
+    def _credentials(self) -> dict[str, str]:
+        if self._token_file:
+            return {"Authorization": f"Bearer {self._token_file.read()}"}
+        # Asked for each time, since that is when the client renews a token.
+        return {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]}
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise ClusterError(f"no answer from the API server at {self.server}: {error}") from None
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+                self._pool.clear()  # The idle connections may be as dead, and each would cost a call its timeout.
+            unsent = isinstance(error, urllib3.exceptions.ConnectTimeoutError)  # A refused connection is one too.
+            message = f"no answer from the API server at {self.server}: {error}"
+            raise (ClusterError if unsent else Inconclusive)(message) from None
+
+
+def _token_file(kubeconfig: Mapping[str, Any], user_name: str | None, folder: Path) -> TokenFile | None:
+    users = (each.get("user") or {} for each in kubeconfig.get("users") or () if each["name"] == user_name)
+    name = next(users, {}).get("tokenFile")
+    return TokenFile(folder / name) if name else None
 
 
 def status_message(body: bytes) -> str:

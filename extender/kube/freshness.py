@@ -1,31 +1,24 @@
 """When a copy of one kind was last known to equal the API server's."""
 
-import math
 import time
-
-_PROBATION_SECONDS = 0.5
-"""A watch that cannot resume is accepted first, and refused a moment later."""
 
 
 class Freshness:
     """One thread reports; any may ask, and none waits."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet_seconds: float) -> None:
+        """`quiet_seconds` is the longest that a healthy watch goes without a sign of life."""
+        self.trusted = False
+        """Whether the last list or watch ended well."""
+        self._quiet_seconds = quiet_seconds
         self._confirmed = time.monotonic()
-        self._trusted = (math.inf, math.inf)
 
     def age(self) -> float:
-        now = time.monotonic()
-        since, until = self._trusted
-        return 0.0 if since <= now < until else now - self._confirmed
+        silence = time.monotonic() - self._confirmed
+        return 0.0 if self.trusted and silence < self._quiet_seconds else silence
 
     def confirm(self, moment: float) -> None:
-        self._confirmed = moment
+        self._confirmed, self.trusted = moment, True
 
-    def trust_silence(self, seconds: float) -> None:
-        """A watch is open. Until the server is due to end it, silence means that nothing has changed."""
-        now = time.monotonic()
-        self._trusted = (now + _PROBATION_SECONDS, now + seconds)
-
-    def distrust_silence(self) -> None:
-        self._trusted = (math.inf, math.inf)
+    def distrust(self) -> None:
+        self.trusted = False

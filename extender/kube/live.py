@@ -6,12 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 from extender.cluster.cache import Cache
-from extender.errors import ClusterError
+from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient
+from extender.kube.failures import Inconclusive, patiently
 from extender.kube.mirror import Mirror
 from extender.kube.reports import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
 from extender.model.duration import format_duration
 from extender.model.pod import Pod, PodInfo, decode_pod
+
+_LEAST_MAX_AGE = 2.0
+_BIND_PATIENCE_SECONDS = 4.0
+"""kube-scheduler gives an extender five by default."""
 
 
 class LiveCluster:
@@ -21,12 +26,16 @@ class LiveCluster:
     has_nodes = True
 
     def __init__(self, cache: Cache, client: ApiClient, max_age: float = math.inf) -> None:
+        if max_age < _LEAST_MAX_AGE:
+            least = format_duration(_LEAST_MAX_AGE)
+            raise InputError(f"--max-cache-age must be at least {least}: a quiet cluster shows life only once a second")
         self.cache = cache
         self.client = client
         self.fence: Callable[[], str] = lambda: ""
         """Why this process may not bind or preempt at this moment; empty if it may."""
         self._max_age = max_age
         self._mirrors = [Mirror(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
+        cache.pods.lag = self.age
 
     def start(self) -> None:
         for mirror in self._mirrors:
@@ -60,19 +69,30 @@ class LiveCluster:
         return decode_pod(self.client.call("GET", pod_path(namespace, name)))
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
-        self._check_fence()
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
             "metadata": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid, "annotations": annotations},
             "target": {"kind": "Node", "name": node_name},
         }
-        try:
+
+        def send() -> None:
+            self._check_fence()
             self.client.call("POST", pod_path(pod.namespace, pod.name) + "/binding", binding)
-        except ClusterError:
+
+        try:
+            patiently(send, _BIND_PATIENCE_SECONDS)
+        except ClusterError as error:
             # A conflict with an earlier try of ours, or a lost reply, may hide a binding that took effect.
-            if not self._is_bound(pod, node_name):
+            inconclusive = isinstance(error, Inconclusive)
+            if not inconclusive and error.status != CONFLICT:
                 raise
+            if (bound_to := self._node_of(pod)) == node_name:
+                return
+            if bound_to or inconclusive:
+                with self.cache.lock:
+                    self.cache.pods.presume(pod.placed_on(bound_to or node_name, self.cache.needs.pod_annotations))
+            raise
 
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:
         # A UID cannot change, so the API server refuses this patch for a later pod of the same name.
@@ -119,9 +139,11 @@ class LiveCluster:
         if reason := self.fence():
             raise ClusterError(reason)
 
-    def _is_bound(self, pod: Pod, node_name: str) -> bool:
+    def _node_of(self, pod: Pod) -> str:
+        """Empty if it is pending or gone, or if there is no telling."""
         try:
             current = self.fetch_pod(pod.namespace, pod.name)
         except ClusterError:
-            return False
-        return (current.uid, current.node_name) == (pod.uid, node_name)
+            with self.cache.lock:
+                return self.cache.pods.bound_node(pod.uid) or ""
+        return current.node_name if current.uid == pod.uid else ""

@@ -6,12 +6,14 @@ import random
 import threading
 import time
 from collections.abc import Hashable, Iterator
+from functools import partial
 
 import msgspec
 
 from extender.cluster.cache import Cache, Item, key_of
 from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient
+from extender.kube.failures import Throttled, patiently
 from extender.kube.freshness import Freshness
 from extender.model import schema
 from extender.model.objects import Watch
@@ -21,7 +23,10 @@ log = logging.getLogger(__name__)
 PAGE_SIZE = 500
 WATCH_SECONDS = 30
 """The server ends each watch after this long. One that stays silent well beyond it is a dead connection."""
+_TRIAL_SECONDS = 1
+"""After a failure, a watch this short must run to its end. That one was accepted does not show that it delivers."""
 _GRACE = 2.0
+_PAGE_PATIENCE_SECONDS = 30.0
 _GONE = 410
 _BACKOFF_SECONDS = (0.2, 10.0)
 
@@ -56,13 +61,13 @@ class Mirror:
         self.kind = watch.kind
         self.synced = False
         self.error = ""
-        self.freshness = Freshness()
         self._client = client
         self._cache = cache
         self._watch = watch
         self._version = ""
         # On a quiet cluster the end of a watch is the only sign of life, so several must fit within the limit.
         self._watch_seconds = max(1, int(min(WATCH_SECONDS, max_age / 4)))
+        self.freshness = Freshness(min(self._watch_seconds + _GRACE, max_age))
         self._stopped = threading.Event()
 
     def start(self) -> None:
@@ -75,29 +80,42 @@ class Mirror:
         shortest, longest = (min(seconds, self._watch_seconds) for seconds in _BACKOFF_SECONDS)
         delay = shortest
         while not self._stopped.is_set():
-            began = time.monotonic()
+            began, asked_to_wait = time.monotonic(), 0.0
             try:
-                if not self._version:
+                if not self._version or (not self.freshness.trusted and self._is_ahead_of_server()):
                     self.list()
-                self._follow()
+                if self._follow():
+                    delay = shortest
+                    continue
             except Exception as error:
-                if self._version and _cannot_resume(error):
-                    self._version = ""
-                elif not self._stopped.is_set():
-                    self.error = str(error)
-                    unexpected = not isinstance(error, ClusterError | InputError)
-                    log.warning("watching %s objects failed: %s", self.kind, error, exc_info=unexpected)
+                asked_to_wait = error.seconds if isinstance(error, Throttled) else 0.0
+                self._note(error)
+            self.freshness.distrust()
             # A watch that ends at once, with an error or without, must not become a busy loop.
             if time.monotonic() - began >= longest:
                 delay = shortest
-            else:
-                self._stopped.wait(delay * random.uniform(0.5, 1))
-                delay = min(delay * 2, longest)
+            self._stopped.wait(asked_to_wait + delay * random.uniform(0.5, 1))
+            delay = min(delay * 2, longest)
+
+    def _note(self, error: Exception) -> None:
+        if self._version and _cannot_resume(error):
+            self._version = ""
+        elif not self._stopped.is_set():
+            self.error = str(error)
+            unexpected = not isinstance(error, ClusterError | InputError)
+            log.warning("watching %s objects failed: %s", self.kind, error, exc_info=unexpected)
+
+    def _is_ahead_of_server(self) -> bool:
+        """So it is after etcd was restored. The API server would accept our version, and then report nothing."""
+        page = schema.decode(self._client.call("GET", self._watch.path, query={"limit": 1}), _Page)
+        ours, theirs = self._version, page.metadata.resource_version
+        return ours.isdecimal() and theirs.isdecimal() and int(ours) > int(theirs)
 
     def list(self) -> None:
         """Update the cache in place, page by page, so that it keeps answering and is never held twice."""
         if self.synced:
             log.info("the watch cannot resume, so listing %s objects again", self.kind)
+        self._version = ""  # No watch can resume from a list that broke off.
         began, gone = time.monotonic(), self._cache.keys(self.kind)
         for page in list_pages(self._client, self._watch):
             for number, json in enumerate(page.items or ()):
@@ -112,29 +130,30 @@ class Mirror:
         self.freshness.confirm(began)
         self._version, self.synced, self.error = page.metadata.resource_version, True, ""
 
-    def _follow(self) -> None:
+    def _follow(self) -> bool:
+        """One watch. False if it ended before its time."""
+        trusted = self.freshness.trusted
+        seconds = self._watch_seconds if trusted else _TRIAL_SECONDS
         query = {
             **_selection(self._watch),
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": self._watch_seconds,
+            "timeoutSeconds": seconds,
         }
         began = time.monotonic()
-        try:
-            for number, lines in enumerate(self._client.stream(self._watch.path, query, self._watch_seconds + _GRACE)):
-                if self._stopped.is_set():
-                    return
-                if number == 0:
-                    self.freshness.trust_silence(self._watch_seconds + _GRACE)
-                for line in filter(None, lines):
-                    self._apply(schema.decode(line, _Event))
+        for lines in self._client.stream(self._watch.path, query, seconds + _GRACE):
+            if self._stopped.is_set():
+                return False
+            for line in filter(None, lines):
+                self._apply(schema.decode(line, _Event))
+                if trusted:  # Otherwise it is the first of a backlog.
                     self.freshness.confirm(time.monotonic())
-            if time.monotonic() - began >= self._watch_seconds:
-                self.freshness.confirm(time.monotonic())
-                self.error = ""
-        finally:
-            self.freshness.distrust_silence()
+        if time.monotonic() - began < seconds * 0.9:  # The server's clock need not run at the rate of ours.
+            return False
+        self.freshness.confirm(time.monotonic())
+        self.error = ""
+        return True
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -165,7 +184,9 @@ class Mirror:
 def list_pages(client: ApiClient, watch: Watch) -> Iterator[_Page]:
     query = {**_selection(watch), "limit": PAGE_SIZE}
     while True:
-        yield (page := schema.decode(client.call("GET", watch.path, query=query), _Page))
+        # Starting over at each throttled page, a long list might never end.
+        json = patiently(partial(client.call, "GET", watch.path, query=query), _PAGE_PATIENCE_SECONDS)
+        yield (page := schema.decode(json, _Page))
         if not page.metadata.next_page:
             return
         query["continue"] = page.metadata.next_page

@@ -22,6 +22,8 @@ class Intake:
         self._takes = takes
         self._preemptors: dict[str, Wakers | None] = {}
         """Pods that stay out of the queue until their victims have been dealt with."""
+        self._presumed: dict[str, str] = {}
+        """The nodes on which pods still count, because a failed bind may have taken effect."""
 
     def open(self) -> None:
         for pod in list(self._engine.cache.pods.pending.values()):
@@ -63,6 +65,11 @@ class Intake:
     def room_freed(self, pod: PodInfo, node_name: str) -> None:
         """To other pods, a reservation or a nomination that ends is a pod that leaves."""
         self._queue.notice(Change("Pod", pod.placed_on(node_name, self._engine.cache.needs.pod_annotations), None))
+
+    def bind_failed(self, pod: Pod, node_name: str) -> None:
+        if pod in self._queue and (counted := self._engine.cache.pods.placed.get(pod.uid)):
+            self._presumed[pod.uid] = counted.node_name
+        self.room_freed(pod, node_name)
 
     def put_back(self, pod: Pod, wakers: Wakers | None) -> None:
         if self._engine.preemptions.under_way(pod.uid):
@@ -109,6 +116,8 @@ class Intake:
     def _drop(self, pod: PodInfo) -> None:
         self._queue.delete(pod)
         self.withdraw(pod, keeping=pod.node_name)
+        if (presumed := self._presumed.pop(pod.uid, pod.node_name)) != pod.node_name:
+            self.room_freed(pod, presumed)
 
 
 def _is_pending(pod: PodInfo | None) -> bool:

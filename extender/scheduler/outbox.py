@@ -7,12 +7,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
 from extender.errors import ClusterError
+from extender.kube.failures import Throttled
 
 log = logging.getLogger(__name__)
 
 _WRITERS = 2
 _RETRY_SECONDS = 1.0
-_TOO_MANY_REQUESTS, _SERVER_ERRORS = 429, 500
+_SERVER_ERRORS = 500
 
 
 class Outbox:
@@ -51,7 +52,8 @@ class Outbox:
     def _run(self) -> None:
         while taken := self._take():
             key, write = taken
-            again = self._fails_for_now(write) and not self._closed.wait(_RETRY_SECONDS)
+            delay = self._try(write)
+            again = delay is not None and not self._closed.wait(delay)
             with self._changed:
                 self._busy.remove(key)
                 if again:
@@ -66,12 +68,16 @@ class Outbox:
             self._busy.add(key)
             return key, self._waiting.pop(key)
 
-    def _fails_for_now(self, write: Callable[[], object]) -> bool:
+    def _try(self, write: Callable[[], object]) -> float | None:
+        """The seconds until the next try, if there is to be one."""
         try:
             write()
         except ClusterError as error:
             log.warning("%s cannot be written: %s", self._what, error)
-            return error.status in (0, _TOO_MANY_REQUESTS) or error.status >= _SERVER_ERRORS
+            if isinstance(error, Throttled):
+                return error.seconds
+            if not error.status or error.status >= _SERVER_ERRORS:
+                return _RETRY_SECONDS
         except Exception:
             log.exception("%s cannot be written", self._what)
-        return False
+        return None

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -36,6 +37,7 @@ from extender.scheduler.transcript import Recording, Transcript
 log = logging.getLogger(__name__)
 
 MOST_FRUITLESS_ATTEMPTS = 10
+_PAUSE_SECONDS = 0.1
 _NOT_SCORING = "the plugins that pre_score left out"
 
 
@@ -76,7 +78,9 @@ class Scheduler:
         """Run cycles on this thread, one at a time, until `stop`. Binds run beside them."""
         self.scheduling_queue.keep_flushing()
         while self.scheduling_queue.wait():
-            if pod := self.scheduling_queue.pop():
+            if self.engine.unready():
+                time.sleep(_PAUSE_SECONDS)  # Failing each pod would cost it its place, and the API server two writes.
+            elif pod := self.scheduling_queue.pop():
                 try:
                     self.schedule_one(pod)
                 except Exception:
@@ -197,7 +201,7 @@ class Scheduler:
                     self._placed += 1
                     self._observer.placed(pod, binding.node.name)
                 else:
-                    self._intake.room_freed(pod, binding.node.name)
+                    self._intake.bind_failed(pod, binding.node.name)
 
     def error_func(self, pod: Pod, error: Exception) -> None:
         """Report a failed attempt, and return the pod to the queue until what stopped it may have changed."""

@@ -2,9 +2,11 @@
 
 import json
 import secrets
+import shutil
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import urllib3
 
@@ -34,6 +36,15 @@ def without_plugins(*names):
     return [{"plugins": {"multiPoint": {"disabled": [{"name": name} for name in names]}}}]
 
 
+@contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 class ControlPlane(ExitStack):
     def __init__(self, folder, *api_server_flags):
         super().__init__()
@@ -45,6 +56,7 @@ class ControlPlane(ExitStack):
         self.token = secrets.token_hex(8)
         self._api_server_flags = api_server_flags
         self.etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._etcd_peers = f"http://127.0.0.1:{free_port()}"
         self._http = urllib3.PoolManager(maxsize=16, ca_certs=self.certificate, retries=False, timeout=60)
         self._schedulers = 0
 
@@ -78,7 +90,7 @@ class ControlPlane(ExitStack):
         return process
 
     def _start_etcd(self):
-        peers = f"http://127.0.0.1:{free_port()}"
+        peers = self._etcd_peers
         urls = {
             "listen-client": self.etcd_url,
             "advertise-client": self.etcd_url,
@@ -86,7 +98,21 @@ class ControlPlane(ExitStack):
             "initial-advertise-peer": peers,
         }
         flags = [f"--{name}-urls={url}" for name, url in urls.items()]
-        self.run("etcd", "--name=only", f"--initial-cluster=only={peers}", "--unsafe-no-fsync", *flags)
+        self.etcd = self.run("etcd", "--name=only", f"--initial-cluster=only={peers}", "--unsafe-no-fsync", *flags)
+
+    def back_up(self):
+        with frozen(self.etcd):
+            shutil.copytree(self.folder / "only.etcd", self.folder / "backup.etcd")
+
+    def restore(self):
+        """Go back to the backup, and so to its resource versions."""
+        for process in (self.api_server, self.etcd):
+            process.kill()
+            process.wait()
+        shutil.rmtree(self.folder / "only.etcd")
+        (self.folder / "backup.etcd").rename(self.folder / "only.etcd")
+        self._start_etcd()
+        self.start_api_server()
 
     def start_api_server(self):
         """Also starts it again, after a test has ended `self.api_server`."""
