@@ -161,6 +161,8 @@ def _victim_lists(json: msgspec.Raw, path: str) -> dict[str, tuple[list[msgspec.
     found = {}
     for node, entry in schema.decode(json, dict[str, msgspec.Raw], path).items():
         given = {} if bytes(entry) == b"null" else members(entry, f"{path}.{node}")
-        violations = schema.decode(given.get("numpdbviolations") or b"0", int, f"{path}.{node}.NumPDBViolations")
+        violations = schema.decode(
+            given.get("numpdbviolations") or b"0", schema.Int64, f"{path}.{node}.NumPDBViolations"
+        )
         found[node] = _list(given.get("pods"), f"{path}.{node}.Pods"), violations
     return found

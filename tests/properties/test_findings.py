@@ -80,6 +80,13 @@ def test_a_score_beyond_64_bits_is_unparsable_as_in_go_and_the_pod_is_still_expl
         assert service.get("/pods/default/shop-1", node="node-a1").status_code == 200
 
 
+def test_a_count_beyond_64_bits_is_refused_and_not_sent_back(local):
+    request = {"Pod": sent_pod(), "NodeNameToMetaVictims": {"a": {"NumPDBViolations": 2**63}}}
+    reply = local(node("a")).post("/preempt", request)
+    assert reply.status_code == 400
+    assert reply.json["Error"].startswith("NodeNameToMetaVictims.a.NumPDBViolations: ")
+
+
 def test_a_long_number_in_an_unknown_field_does_not_spoil_a_reply_with_text_after_it():
     assert read_reply("bind", b'{"a": %s, "Error": "no"} and more' % (b"9" * 5000)).error == "no"
 
