@@ -126,8 +126,9 @@ def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plan
     plane.create(ours("stuck", node_selector={DUE: "soon"}))
     assert "node(s) were due for maintenance" in event(installed, "stuck", "FailedScheduling")["note"]
     installed.until(lambda: plane.pod("stuck")["status"].get("conditions"), "the pod's condition")
-    plane.patch(node("due"), {"metadata": {"labels": {"example.com/reminded": "yes"}}})
-    event(installed, "stuck", "FailedScheduling", repeated=True)
+    if base == "standalone":  # Counting a repeat is what its role may patch events for.
+        plane.patch(node("due"), {"metadata": {"labels": {"example.com/reminded": "yes"}}})
+        event(installed, "stuck", "FailedScheduling", repeated=True)
 
     plane.create(ours("cheaper-victim", cpu=8, node="due"))
     assert place(installed, ours("urgent", cpu=2, priority_class_name="urgent")) == "open"

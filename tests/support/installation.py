@@ -69,7 +69,8 @@ class Installation(ExitStack):
         return until(lambda: self.check_nothing_was_forbidden() or condition(), what, 60)
 
     def check_nothing_was_forbidden(self):
-        assert {permission for permission, status in self._read_requests() if status == 403} == set()
+        forbidden = {permission for permission, status in self._read_requests() if status == 403}
+        assert not forbidden, f"the service account was forbidden to {sorted(forbidden)}"
 
     def unused_permissions(self):
         """Of those that the kustomization's own roles grant."""
