@@ -4,12 +4,12 @@ from extender import InputError, Plugin, Status
 from extender.plugins import Coscheduling
 from extender.testing import evaluate, node, pod
 from tests.support.gangs import MIN_AVAILABLE, NAME, gang
-from tests.support.rehearsal import Rehearsal
+from tests.support.world import World
 
 
 def rehearsal(*manifests, cpu=32, before=(), after=(), **args):
     plugins = [*before, "Coscheduling", *after]
-    return Rehearsal(node("only", cpu=cpu), *manifests, plugins=plugins, args={"Coscheduling": args})
+    return World(node("only", cpu=cpu), *manifests, plugins=plugins, args={"Coscheduling": args})
 
 
 def holding(run):
@@ -22,9 +22,9 @@ def bound_already(manifest, **metadata):
 
 def test_no_member_is_bound_until_enough_are_reserved_and_later_ones_need_not_wait():
     first, second, third, fourth = gang("job", 4, needs=3)
-    run = rehearsal(first, second, pod("loner")).run(2)
+    run = rehearsal(first, second, pod("loner")).run_for(2)
     assert run.times == {"loner": 0}
-    run.add(third).run(3).add(fourth).run()
+    run.put(third).run_for(3).put(fourth).run()
     assert run.times == {"loner": 0, "job-0": 2, "job-1": 2, "job-2": 2, "job-3": 5}
     assert run.failures == {}
 
@@ -39,43 +39,50 @@ def test_a_bound_member_counts_unless_it_is_terminating_or_in_another_namespace(
 
 
 def test_members_that_disagree_wait_for_the_largest_number():
-    run = rehearsal(gang("job", 3)[0], gang("job", 3, needs=2)[1]).run(1)
+    run = rehearsal(gang("job", 3)[0], gang("job", 3, needs=2)[1]).run_for(1)
     assert run.nodes == {}
-    assert len(run.add(gang("job", 3, needs=1)[2]).run().nodes) == 3
+    assert len(run.put(gang("job", 3, needs=1)[2]).run().nodes) == 3
 
 
 def test_the_first_members_timeout_frees_the_whole_gang_for_other_pods():
     first, second, _ = gang("job", 3, cpu=1)
-    run = rehearsal(first, cpu=2, permitWaitingTimeSeconds=30).run(20).add(second).run(1).add(pod("big", cpu=2)).run()
+    run = (
+        rehearsal(first, cpu=2, permitWaitingTimeSeconds=30)
+        .run_for(20)
+        .put(second)
+        .run_for(1)
+        .put(pod("big", cpu=2))
+        .run()
+    )
     assert run.times == {"big": 30}
     reason = "rejected due to timeout after waiting 30s: gang default/job had 2 of the 3 members that it needs"
-    assert {run.failures[name].message for name in ("job-0", "job-1")} == {f"0/1 nodes are available: 1 {reason}."}
+    assert {run.failures[name][-1].message for name in ("job-0", "job-1")} == {f"0/1 nodes are available: 1 {reason}."}
 
 
 def test_a_member_that_comes_at_the_last_moment_completes_the_gang():
     first, second = gang("job", 2)
     run = rehearsal(first)
-    run.clock.call_later(10, lambda: run.add(second))
-    assert run.run(10).times == {"job-0": 10, "job-1": 10}
+    run.clock.call_later(10, lambda: run.put(second))
+    assert run.run_for(10).times == {"job-0": 10, "job-1": 10}
     assert run.failures == {}
 
 
 def test_a_late_member_brings_back_those_that_timed_out():
     *early, late = gang("job", 3)
-    run = rehearsal(*early).run(100)
+    run = rehearsal(*early).run_for(100)
     assert holding(run) == []
-    assert run.add(late).run().times == {"job-0": 100, "job-1": 100, "job-2": 100}
+    assert run.put(late).run().times == {"job-0": 100, "job-1": 100, "job-2": 100}
 
 
 def test_a_member_that_something_else_binds_brings_back_those_that_timed_out():
     first, second = gang("job", 2)
-    assert rehearsal(first).run(100).add(bound_already(second)).run().times == {"job-0": 100}
+    assert rehearsal(first).run_for(100).put(bound_already(second)).run().times == {"job-0": 100}
 
 
 def test_a_gang_that_is_too_large_is_bound_when_a_node_is_added():
-    run = rehearsal(*gang("job", 4, cpu=1), cpu=3).run(45)
+    run = rehearsal(*gang("job", 4, cpu=1), cpu=3).run_for(45)
     assert run.nodes == {}
-    assert len(run.add(node("more", cpu=1)).run().nodes) == 4
+    assert len(run.put(node("more", cpu=1)).run().nodes) == 4
 
 
 @pytest.mark.parametrize(("gangs", "size", "cpu"), [(2, 2, 2), (2, 10, 10), (3, 6, 12), (5, 8, 20)])
@@ -88,8 +95,8 @@ def test_gangs_that_arrive_mixed_do_not_keep_each_other_out(gangs, size, cpu):
 
 def test_a_gang_that_gave_way_is_tried_again():
     first, second = gang("job", 2)
-    run = rehearsal(first).run(5).add(gang("rival", 2)[0]).run(7).add(second).run(1)
-    assert "gang default/job is giving way to other gangs" in run.failures["job-1"].message
+    run = rehearsal(first).run_for(5).put(gang("rival", 2)[0]).run_for(7).put(second).run_for(1)
+    assert "gang default/job is giving way to other gangs" in run.failures["job-1"][-1].message
     assert run.run().times == {"job-0": 20, "job-1": 20}
 
 
@@ -118,10 +125,10 @@ class HoldsAll(Plugin):
     ],
 )
 def test_one_members_failure_frees_the_others_at_once(needs, others):
-    run = rehearsal(*gang("job", 3, needs=needs), **others).run(0.5)
+    run = rehearsal(*gang("job", 3, needs=needs), **others).run_for(0.5)
     assert holding(run) == []
     for name in ("job-0", "job-1"):
-        assert "gang default/job was sent back, since its member job-2 lost its node" in run.failures[name].message
+        assert "gang default/job was sent back, since its member job-2 lost its node" in run.failures[name][-1].message
 
 
 @pytest.mark.parametrize("order", ["before", "after"])
@@ -133,15 +140,15 @@ def test_a_last_member_that_another_plugin_refuses_leaves_no_part_of_the_gang_bo
 
 def test_a_deleted_member_frees_the_others_at_once():
     first, second, _ = gang("job", 3)
-    assert holding(rehearsal(first, second).run(1).remove(second).run(0)) == []
+    assert holding(rehearsal(first, second).run_for(1).delete("job-1").run_for(0)) == []
 
 
 def test_a_rejected_member_does_not_count_while_it_is_still_on_its_node():
     first, second, third = gang("job", 3)
-    run = rehearsal(first, second).run(1)
+    run = rehearsal(first, second).run_for(1)
     run.engine.handle.waiting_pod("uid-job-0").reject("", "preempted")
     assert holding(run) == ["job-0", "job-1"]
-    run.add(third)
+    run.put(third)
     run.scheduler.schedule_one(run.scheduler.scheduling_queue.pop())
     assert [each.pod.name for each in run.engine.handle.waiting_pods()] == ["job-2"]
     assert len(run.run().nodes) == 3
@@ -168,8 +175,8 @@ def test_a_bad_label_is_the_reason(labels, reason):
 
 
 def test_a_pod_is_tried_again_when_its_label_is_mended():
-    run = rehearsal(pod("job", {NAME: "job", MIN_AVAILABLE: "one"})).run(60)
-    assert run.add(pod("job", {NAME: "job", MIN_AVAILABLE: "1"})).run().times == {"job": 60}
+    run = rehearsal(pod("job", {NAME: "job", MIN_AVAILABLE: "one"})).run_for(60)
+    assert run.put(pod("job", {NAME: "job", MIN_AVAILABLE: "1"})).run().times == {"job": 60}
 
 
 @pytest.mark.parametrize("seconds", [0, -1, 901, "10s"])

@@ -3,26 +3,26 @@ import pytest
 from extender import InputError, Plugin, Status
 from extender.testing import node, pod
 from tests.support.gangs import gang
-from tests.support.rehearsal import Rehearsal
 from tests.support.scenes import HOPELESS, SOLVABLE, URGENT, Scene, budget, placed
 from tests.support.server import run as run_command
+from tests.support.world import World
 
 VICTIM = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
 
 
 def play(scene, *more, **options):
-    return Rehearsal(*scene.nodes(), *scene.pods, *scene.budgets, scene.preemptor(), *more, **options).run()
+    return World(*scene.nodes(), *scene.pods, *scene.budgets, scene.preemptor(), *more, **options).run()
 
 
 def preemption_message(run):
-    return run.failures["preemptor"].message.partition(" preemption: ")[2]
+    return run.failures["preemptor"][-1].message.partition(" preemption: ")[2]
 
 
 @pytest.mark.parametrize("title", SOLVABLE)
 def test_the_node_and_the_victims(title):
     scene = SOLVABLE[title]
     run = play(scene)
-    assert (run.nodes, sorted(run.victims)) == ({"preemptor": scene.node}, scene.victims.split())
+    assert (run.nodes, sorted(run.victim_names)) == ({"preemptor": scene.node}, scene.victims.split())
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_the_node_and_the_victims(title):
 )
 def test_why_nothing_is_preempted(title, message):
     run = play(HOPELESS[title])
-    assert (run.nodes, run.victims, preemption_message(run)) == ({}, [], message)
+    assert (run.nodes, run.victim_names, preemption_message(run)) == ({}, [], message)
 
 
 def after_an_earlier_preemption(conditions, priority=1, **node_fields):
@@ -46,13 +46,13 @@ def after_an_earlier_preemption(conditions, priority=1, **node_fields):
     leaving = placed("a1", priority, 4) | {"status": {"conditions": conditions}}
     leaving["metadata"]["deletionTimestamp"] = "2024-01-01T00:00:00Z"
     preemptor = pod("preemptor", cpu=4, priority=URGENT) | {"status": {"nominatedNodeName": "a"}}
-    return Rehearsal(node("a", cpu=4, **node_fields), node("b", cpu=4), leaving, placed("b1", 0, 4), preemptor).run()
+    return World(node("a", cpu=4, **node_fields), node("b", cpu=4), leaving, placed("b1", 0, 4), preemptor).run()
 
 
 def test_a_pod_waits_for_its_victims_to_stop_and_keeps_its_nomination():
     run = after_an_earlier_preemption([VICTIM])
     assert preemption_message(run) == "not eligible due to a terminating pod on the nominated node."
-    assert (run.victims, run.failures["preemptor"].nominated) == ([], "a")
+    assert (run.victim_names, run.failures["preemptor"][-1].nominated) == ([], "a")
 
 
 @pytest.mark.parametrize(
@@ -66,25 +66,25 @@ def test_a_pod_waits_for_its_victims_to_stop_and_keeps_its_nomination():
 )
 def test_it_preempts_again_if_the_terminating_pod_is_no_victim_of_its_own_or_the_node_is_of_no_use(situation):
     run = after_an_earlier_preemption(**situation)
-    assert (run.nodes, run.victims) == ({"preemptor": "b"}, ["b1"])
+    assert (run.nodes, run.victim_names) == ({"preemptor": "b"}, ["b1"])
 
 
 def test_a_nomination_is_dropped_when_no_victims_are_left():
     preemptor = pod("preemptor", cpu=4, priority=URGENT) | {"status": {"nominatedNodeName": "a"}}
-    run = Rehearsal(node("a", cpu=4), placed("a1", 200, 2), preemptor, pod("small", cpu=2)).run()
-    assert (run.failures["preemptor"].nominated, run.nodes) == ("", {"small": "a"})
+    run = World(node("a", cpu=4), placed("a1", 200, 2), preemptor, pod("small", cpu=2)).run()
+    assert (run.failures["preemptor"][-1].nominated, run.nodes) == ("", {"small": "a"})
 
 
 def test_two_preemptors_do_not_count_on_the_same_room():
     run = play(Scene([placed("a1", 1, 4), placed("b1", 2, 4)], 4), pod("second", cpu=4, priority=URGENT))
-    assert (run.nodes, run.victims) == ({"preemptor": "a", "second": "b"}, ["a1", "b1"])
+    assert (run.nodes, run.victim_names) == ({"preemptor": "a", "second": "b"}, ["a1", "b1"])
 
 
 def test_a_waiting_member_of_a_gang_gives_up_its_node_and_is_not_deleted():
     first, second = gang("job", 2, cpu=4)
-    run = Rehearsal(node("a", cpu=4), first, plugins=["Coscheduling"]).run(1)
-    assert run.add(pod("preemptor", cpu=4, priority=URGENT)).run(5).nodes == {"preemptor": "a"}
-    assert set(run.add(node("b", cpu=8), second).run().nodes) == {"preemptor", "job-0", "job-1"}
+    run = World(node("a", cpu=4), first, plugins=["Coscheduling"]).run_for(1)
+    assert run.put(pod("preemptor", cpu=4, priority=URGENT)).run_for(5).nodes == {"preemptor": "a"}
+    assert set(run.put(node("b", cpu=8), second).run().nodes) == {"preemptor", "job-0", "job-1"}
 
 
 class Bodyguard(Plugin):
@@ -96,7 +96,7 @@ class Bodyguard(Plugin):
 
 def test_a_veto_sends_the_pod_to_the_next_best_node_or_is_the_reason():
     guarded = placed("a1", 1, 4, guarded="")
-    assert play(Scene([guarded, placed("b1", 2, 4)], 4), plugins=[Bodyguard]).victims == ["b1"]
+    assert play(Scene([guarded, placed("b1", 2, 4)], 4), plugins=[Bodyguard]).victim_names == ["b1"]
     run = play(Scene([guarded], 4), plugins=[Bodyguard])
     assert preemption_message(run) == "0/1 nodes are available: 1 node(s) had a guarded victim."
 
@@ -115,19 +115,19 @@ def test_the_search_ends_at_the_larger_of_the_two_minimums(percentage, absolute,
 
 def test_the_search_goes_on_until_a_candidate_keeps_the_budgets():
     scene = Scene([placed("a1", 0, 4, app="x"), placed("b1", 5, 4)], 4, budgets=[budget("x", 0)])
-    assert play(scene, args={"DefaultPreemption": {"minCandidateNodesAbsolute": 1}}).victims == ["b1"]
+    assert play(scene, args={"DefaultPreemption": {"minCandidateNodesAbsolute": 1}}).victim_names == ["b1"]
 
 
 def test_a_budget_covers_only_its_own_namespace():
     elsewhere = budget("x", 0)
     elsewhere["metadata"]["namespace"] = "other"
-    assert play(Scene([placed("a1", 0, 4, app="x"), placed("b1", 5, 4)], 4, budgets=[elsewhere])).victims == ["a1"]
+    assert play(Scene([placed("a1", 0, 4, app="x"), placed("b1", 5, 4)], 4, budgets=[elsewhere])).victim_names == ["a1"]
 
 
 def test_a_budget_that_cannot_be_read_is_named_and_nothing_is_removed():
     run = play(Scene([placed("a1", 0, 4, app="x")], 4, budgets=[budget("x", "one")]))
-    assert "PodDisruptionBudget default/x: status.disruptionsAllowed must be" in run.failures["preemptor"].message
-    assert run.victims == []
+    assert "PodDisruptionBudget default/x: status.disruptionsAllowed must be" in run.failures["preemptor"][-1].message
+    assert run.victim_names == []
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_a_budget_that_cannot_be_read_is_named_and_nothing_is_removed():
 )
 def test_wrong_arguments_are_refused(args, error):
     with pytest.raises(InputError, match=error):
-        Rehearsal(args={"DefaultPreemption": args})
+        World(args={"DefaultPreemption": args})
 
 
 def test_serve_refuses_it_with_the_reason(tmp_path):
