@@ -1,15 +1,17 @@
 """Making an engine from profiles, the built-in plugins and a cluster. Every way into the engine starts here."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeAlias
 
 from extender.cluster.cache import Cache
-from extender.cluster.manifests import Manifest
+from extender.cluster.manifests import Manifest, read_manifests
 from extender.cluster.memory import MemoryCluster
 from extender.cluster.needs import PODS, Needs
-from extender.engine.clock import Clock
+from extender.engine.clock import Clock, VirtualClock
 from extender.engine.engine import Engine
 from extender.engine.loading import Catalog
 from extender.engine.profile import Profile, build_profile
@@ -19,7 +21,9 @@ from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster
 from extender.plugins import DefaultPreemption
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
-from extender.schedconfig.profiles import Entry, ProfileConfig
+from extender.schedconfig.profiles import Entry, ProfileConfig, read_profiles
+
+__all__ = ["open_engine"]
 
 PluginSpec: TypeAlias = str | type[Plugin] | Plugin
 """What `--plugin` takes, or a class, or an instance with its arguments set."""
@@ -31,6 +35,38 @@ STANDALONE = tuple(plugin.name for plugin in DEFAULT_WEIGHTS)
 """The base set of `schedule` and `simulate`: kube-scheduler's own."""
 
 _WEIGHTS = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
+
+
+@contextmanager
+def open_engine(
+    *plugins: PluginSpec,
+    profile: str | Path | None = None,
+    cluster: str | Path | Iterable[str | Path] = (),
+    kubeconfig: str | Path | None = None,
+) -> Iterator[Engine]:
+    """A started engine for a `Scheduler`, with the default plugins and these. The keywords mean what the flags do.
+
+    Without `kubeconfig` the cluster is in memory, and time is virtual.
+    """
+    files = [Path(cluster)] if isinstance(cluster, str | Path) else [Path(each) for each in cluster]
+    if kubeconfig and files:
+        raise InputError("kubeconfig and cluster each give a cluster; choose one")
+    profiles = build_profiles(read_profiles(Path(profile)) if profile else [ProfileConfig()], plugins, STANDALONE)
+    if kubeconfig:
+        engine = live_engine(profiles, ApiClient.from_kubeconfig(Path(kubeconfig)), watch_pods=True)
+    else:
+        engine = memory_engine(profiles, read_manifests(files), VirtualClock())
+    engine.start()
+    try:
+        yield engine
+    finally:
+        engine.stop()
+
+
+def extender_profiles(profile: Path | None, plugins: Sequence[PluginSpec]) -> list[Profile]:
+    """What `serve` runs with these flags."""
+    configs = read_profiles(profile) if profile else [ProfileConfig()]
+    return build_profiles(configs, plugins or ([] if profile else ["PodTopologySpread"]), BEHIND_KUBE_SCHEDULER)
 
 
 def build_profiles(

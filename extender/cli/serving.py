@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from extender.cli.logs import start_logging
+from extender.cli.logs import start_logging, wrap_stderr_in_json
 from extender.cli.values import ADDRESS, DURATION, FILE, HOST_NAME, NEW_FILE, SIZE
 from extender.server.access import Access
 from extender.server.settings import Settings
@@ -41,7 +41,13 @@ def server_options(default_address: str) -> Callable[[_Command], _Command]:
         click.option("--insecure", is_flag=True, help="Listen beyond loopback without client certificates."),
         click.option("--allow-host", type=HOST_NAME, multiple=True, help="Answer to this name too. Repeatable."),
         click.option("--request-timeout", type=DURATION, default="30s", help="Drop a client that stalls this long."),
-        click.option("--log-format", type=click.Choice(["text", "json"], case_sensitive=False), default="text"),
+        click.option(
+            "--log-format",
+            type=click.Choice(["text", "json"], case_sensitive=False),
+            default="text",
+            is_eager=True,
+            callback=_format_usage_errors,
+        ),
         click.option("--log-level", type=click.Choice(_LEVELS, case_sensitive=False), default="info"),
     )
 
@@ -62,6 +68,12 @@ def server_options(default_address: str) -> Callable[[_Command], _Command]:
         return options(with_access)
 
     return decorate
+
+
+def _format_usage_errors(_ctx: click.Context, _option: click.Parameter, log_format: str) -> str:
+    if log_format == "json":
+        wrap_stderr_in_json()
+    return log_format
 
 
 def _tls_files(cert: Path | None, key: Path | None, client_ca: Path | None) -> TlsFiles | None:

@@ -19,7 +19,7 @@ from extender.errors import InputError
 if TYPE_CHECKING:
     from extender.cluster.manifests import Manifest
     from extender.engine.profile import Profile
-    from extender.scheduler import Recording
+    from extender.scheduler.transcript import Recording
 
 _LONG_RUN_SECONDS = 0.5
 _STANDARD_INPUT = Path("-")
@@ -110,7 +110,7 @@ def _warnings() -> Iterator[dict[str, None]]:
 def _recording(store: Path, profiles: "Sequence[Profile]") -> "Iterator[Recording]":
     from extender.calllog.writer import CallLog, Retention
     from extender.results import ResultStore
-    from extender.scheduler import Recording
+    from extender.scheduler.transcript import Recording
 
     weights = {name: weight for profile in profiles for name, weight in profile.weights.items()}
     # The file may be a server's log, whose limits are not ours to enforce.

@@ -46,7 +46,7 @@ class Scheduler:
 
     `takes` says which pods are its own: by default those whose `schedulerName` names a profile. `seed` makes the
     choice among equal nodes repeatable. The `run_*_plugins` methods are the steps of `schedule_one`: to call them
-    yourself, hold `engine.cache.lock`. They raise AttemptError, which `error_func` takes.
+    yourself, hold `lock`. They raise AttemptError, which `error_func` takes.
     """
 
     def __init__(
@@ -62,16 +62,16 @@ class Scheduler:
         self._observer = observer or Observer()
         self._recording = recording
         self._ties = random.Random(seed)
-        self._lock = engine.cache.lock
+        self.lock = engine.cache.lock
         self._hooks = QueueHooks(engine)
         self._held: dict[str, Binding] = {}
         self._placed = 0
         self._stopped = False
-        self.scheduling_queue = SchedulingQueue(self._hooks, engine.clock, self._lock, self._observer)
+        self.scheduling_queue = SchedulingQueue(self._hooks, engine.clock, self.lock, self._observer)
         self._intake = Intake(
             engine, self.scheduling_queue, self._observer, takes or (lambda pod: pod.scheduler_name in engine.profiles)
         )
-        with self._lock:
+        with self.lock:
             self._intake.open()
 
     def run(self) -> None:
@@ -117,7 +117,7 @@ class Scheduler:
 
     def stop(self, reason: str = "the scheduler is stopping") -> None:
         """Take no more pods, and give up every node whose bind has not been sent yet."""
-        with self._lock:
+        with self.lock:
             if not self._stopped:
                 self._stopped = True
                 self._intake.close()
@@ -195,7 +195,7 @@ class Scheduler:
             binding.finish()
             bound = True
         finally:
-            with self._lock:
+            with self.lock:
                 del self._held[pod.uid]
                 if bound:
                     self._placed += 1
@@ -207,7 +207,7 @@ class Scheduler:
         """Report a failed attempt, and return the pod to the queue until what stopped it may have changed."""
         if isinstance(error, Refused):
             error = FitError.on_chosen_node(error)
-        with self._lock:
+        with self.lock:
             if pod not in self.scheduling_queue:
                 return
             if (nominated := error.nominated if isinstance(error, FitError) else "") is not None:

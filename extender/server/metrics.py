@@ -50,7 +50,7 @@ class _ServiceCollector(Collector):
         yield from _writing(service)
         if isinstance(service, Service):
             yield _gauge("calls_in_progress", "Calls that have no answer yet.", len(service.traffic.in_progress))
-            yield from _settling(service.settling or Settling())
+            yield from _settling(service.webhook.settling or Settling())
         if isinstance(service, Standalone):
             yield from _scheduling(service.campaign, figures.queue)
 

@@ -4,8 +4,8 @@ from flask import Flask, Response
 
 from extender.schedconfig.extenders import PROXY_PATH
 from extender.server.service import Service
-from extender.server.verbs import TOO_LARGE, read_body
-from extender.wire.answer import VERBS
+from extender.server.verbs import read_body
+from extender.wire.answer import VERBS, Answer
 
 
 class _Untouched(Response):
@@ -17,8 +17,8 @@ class _Untouched(Response):
 def add_routes(app: Flask, service: Service) -> None:
     @app.post(f"{PROXY_PATH}<any({', '.join(VERBS)}):verb>/<int:index>")
     def forward(verb: str, index: int) -> Response:
-        if (body := read_body()) is None:
-            answer = service.recorded(service.proxy.name_of(index), verb, b"", lambda: TOO_LARGE)
+        if isinstance(body := read_body(), Answer):
+            answer = service.refuse(service.proxy.name_of(index), verb, body)
         else:
             answer = service.forward(index, verb, body)
         return _Untouched(answer.body, answer.status, answer.headers)

@@ -7,12 +7,9 @@ from collections.abc import Callable
 from extender import assembly, proxy
 from extender.calllog.call import Call, Payload
 from extender.cluster.manifests import read_manifests
-from extender.engine.engine import Engine
 from extender.errors import InputError
-from extender.schedconfig.profiles import ProfileConfig, read_profiles
 from extender.server.core import Core, connect
 from extender.server.settings import Settings
-from extender.webhook.settling import Settling
 from extender.webhook.webhook import Webhook
 from extender.wire.answer import EXTENDER_NAME, VERBS, Answer
 
@@ -23,9 +20,7 @@ class Service(Core):
     """Creating it raises InputError for anything that is wrong with the settings."""
 
     def __init__(self, settings: Settings, url: str | None = None) -> None:
-        configs = read_profiles(settings.profile) if settings.profile else [ProfileConfig()]
-        plugins = settings.plugins or ([] if settings.profile else ["PodTopologySpread"])
-        profiles = assembly.build_profiles(configs, plugins, assembly.BEHIND_KUBE_SCHEDULER)
+        profiles = assembly.extender_profiles(settings.profile, settings.plugins)
         if settings.kubeconfig or settings.in_cluster:
             engine = assembly.live_engine(profiles, connect(settings), max_age=settings.max_cache_seconds)
         else:
@@ -34,7 +29,6 @@ class Service(Core):
                 log.warning("--cluster holds no Node, so nodes are known only from requests that send them whole")
         super().__init__(engine, settings)
         self.webhook = Webhook(self.engine, self.results, settings.max_score)
-        self.settling = _settling_of(self.engine)
         self.proxy = proxy.Service([])
         if settings.proxy:
             try:
@@ -54,7 +48,7 @@ class Service(Core):
 
     def call(self, verb: str, body: bytes) -> Answer:
         """Answer with the Python plugins."""
-        return self.recorded(EXTENDER_NAME, verb, body, lambda: self.webhook.answer(verb, body))
+        return self._recorded(EXTENDER_NAME, verb, body, lambda: self.webhook.answer(verb, body))
 
     def forward(self, index: int, verb: str, body: bytes) -> Answer:
         """Answer with someone else's extender."""
@@ -63,9 +57,13 @@ class Service(Core):
             (reply, failure, error), subject, records = self.proxy.forward(index, verb, body)
             return Answer(reply.status, reply.body, error, failure, subject, records, reply.headers)
 
-        return self.recorded(self.proxy.name_of(index), verb, body, produce)
+        return self._recorded(self.proxy.name_of(index), verb, body, produce)
 
-    def recorded(self, extender: str, verb: str, body: bytes, produce: Callable[[], Answer]) -> Answer:
+    def refuse(self, extender: str, verb: str, refusal: Answer) -> Answer:
+        """Record a call whose request could not be taken in."""
+        return self._recorded(extender, verb, b"", lambda: refusal)
+
+    def _recorded(self, extender: str, verb: str, body: bytes, produce: Callable[[], Answer]) -> Answer:
         """The answer is in the log before anyone can act on it."""
         began, timer = time.time(), time.perf_counter()
         self.traffic.in_progress.append(None)
@@ -82,9 +80,3 @@ class Service(Core):
         records = [*answer.records, own_entry] if own_entry else answer.records
         self.log.append(call, Payload(body, answer.body, records))
         return answer
-
-
-def _settling_of(engine: Engine) -> Settling | None:
-    """The webhook has one only if it is needed, and it then listens to the cache."""
-    owners = (getattr(listener, "__self__", None) for listener in engine.cache.listeners)
-    return next((owner for owner in owners if isinstance(owner, Settling)), None)

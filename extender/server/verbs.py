@@ -12,15 +12,12 @@ from extender.server.service import Service
 from extender.wire.answer import EXTENDER_NAME, VERBS, Answer
 from extender.wire.limits import MAX_BODY_BYTES
 
-TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+_TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
 
 
 def add_routes(app: Flask, service: Service) -> None:
     def answer(verb: str) -> Response:
-        body = read_body()
-        given = (
-            service.recorded(EXTENDER_NAME, verb, b"", lambda: TOO_LARGE) if body is None else service.call(verb, body)
-        )
+        given = _answer(service, verb, read_body())
         return Response(given.body, given.status, content_type=JSON)
 
     for verb in VERBS:
@@ -36,7 +33,7 @@ def _with_shortcut(routes: WSGIApplication, service: Service) -> WSGIApplication
         verb, length = verbs.get(environ["PATH_INFO"]), environ.get("CONTENT_LENGTH", "")
         if not (verb and environ["REQUEST_METHOD"] == "POST" and length.isdecimal() and int(length) <= MAX_BODY_BYTES):
             return routes(environ, start_response)
-        given = service.call(verb, environ["wsgi.input"].read(int(length)))
+        given = _answer(service, verb, _whole(environ["wsgi.input"].read(int(length)), int(length)))
         headers = [("Content-Type", JSON), ("Content-Length", str(len(given.body)))]
         start_response(f"{given.status} {HTTP_STATUS_CODES[given.status]}", headers)
         return [given.body]
@@ -44,12 +41,22 @@ def _with_shortcut(routes: WSGIApplication, service: Service) -> WSGIApplication
     return respond
 
 
-def read_body() -> bytes | None:
-    """None if it is over the limit. When the length is declared, that is known without reading any of it."""
+def read_body() -> bytes | Answer:
+    """The body, or its refusal. A declared length over the limit is refused without reading anything."""
     if (length := request.content_length) is not None:
-        return None if length > MAX_BODY_BYTES else request.input_stream.read(length)
+        return _TOO_LARGE if length > MAX_BODY_BYTES else _whole(request.input_stream.read(length), length)
     try:
         body = request.get_data(cache=False)
     except RequestEntityTooLarge:
-        return None
-    return body if len(body) < MAX_BODY_BYTES else None
+        return _TOO_LARGE
+    return body if len(body) < MAX_BODY_BYTES else _TOO_LARGE
+
+
+def _whole(body: bytes, length: int) -> bytes | Answer:
+    if len(body) < length:
+        return Answer.refusal(400, f"the request ended after {len(body)} of its {length} bytes")
+    return body
+
+
+def _answer(service: Service, verb: str, body: bytes | Answer) -> Answer:
+    return service.refuse(EXTENDER_NAME, verb, body) if isinstance(body, Answer) else service.call(verb, body)

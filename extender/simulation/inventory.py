@@ -65,7 +65,7 @@ class Entry:
 
     @cached_property
     def raw(self) -> Json:
-        return msgspec.json.decode(self.manifest.json, type=Json)
+        return schema.decode(self.manifest.json, Json, f"{self.manifest.origin}:")
 
     @property
     def uid(self) -> str:

@@ -35,13 +35,14 @@ class Webhook:
     def __init__(self, engine: Engine, results: ResultStore, max_score: int = 10) -> None:
         self._engine = engine
         self._results = results
-        memo, settling, reader = Memo(), None, RequestReader()
+        self.settling: Settling | None = None
+        memo, reader = Memo(), RequestReader()
         engine.cache.listeners.append(memo.on_change)
         if engine.backend.live and engine.cache.needs.reads_pods:
-            settling = Settling()
-            engine.cache.listeners.append(settling.on_change)
-        chooser = Chooser(engine, memo, settling, max_score)
-        self._binder = Binder(engine, memo, settling)
+            self.settling = Settling()
+            engine.cache.listeners.append(self.settling.on_change)
+        chooser = Chooser(engine, memo, self.settling, max_score)
+        self._binder = Binder(engine, memo, self.settling)
         self._verbs = {
             "filter": _Verb(reader.nodes_args, chooser.filter, 200),
             "prioritize": _Verb(reader.nodes_args, chooser.prioritize, 500),

@@ -73,6 +73,7 @@ def test_every_line_is_json_whoever_writes_it(serve, tmp_path):
     [
         ("serve --listen 127.0.0.1:1 --probe-listen 127.0.0.1:1", "a port of its own"),
         ("serve --listen 127.0.0.1:0 --plugin absent.py:Mine", "absent.py"),
+        ("serve --tls-cert-file absent.crt", "absent.crt"),
         ("schedule --listen 127.0.0.1:0", "either --kubeconfig or --in-cluster"),
         ("browse --listen 127.0.0.1:0", "there is no such call log"),
     ],

@@ -121,3 +121,10 @@ def test_a_long_run_shows_progress_on_a_terminal(tmp_path):
     assert b"Scheduling" in shown
     assert b"3/3" in shown
     assert len(json.loads(done.stdout)["pods"]) == 3
+
+
+def test_a_number_beyond_any_float_is_refused_with_its_object(tmp_path):
+    manifests = json.dumps({"kind": "List", "items": [node("a"), pod("web") | {"extra": "HUGE"}]})
+    (tmp_path / "huge.json").write_text(manifests.replace('"HUGE"', "1e999"))
+    result = simulate(tmp_path / "huge.json")
+    assert (result.exit_code, "huge.json" in result.stderr, "out of range" in result.stderr) == (2, True, True)

@@ -114,3 +114,12 @@ def test_stalled_clients_give_way_once_they_hold_every_thread(serve, connect):
         connect(server.url, HEAD)
     assert answers(server)
     assert until(lambda: "dropped a client" in server.output)
+
+
+@pytest.mark.parametrize("path", [b"/filter", b"/api/v1/extender/filter/0"])
+def test_a_request_that_is_cut_short_is_refused_and_recorded(serve, connect, path):
+    server = serve()
+    client = connect(server.url, HEAD.replace(b"/filter", path) + b"Content-Length: 100\r\n\r\n{}")
+    client.shutdown(socket.SHUT_WR)
+    assert client.recv(12) == b"HTTP/1.1 400"
+    assert [call["error"] for call in server.calls()] == ["the request ended after 2 of its 100 bytes"]

@@ -11,7 +11,6 @@ from extender.cluster.manifests import Manifest
 from extender.errors import InputError
 from extender.proxy import Extender, ExtenderConfig
 from extender.results import ResultStore
-from extender.schedconfig.profiles import ProfileConfig, read_profiles
 from extender.webhook.webhook import Webhook
 
 Target: TypeAlias = Callable[[str, bytes, Offer], Response]
@@ -34,9 +33,7 @@ def in_process(
     profile: Path | None, plugins: Sequence[assembly.PluginSpec], cluster: Iterable[Manifest], max_score: int = 10
 ) -> Iterator[Target]:
     """The plugins that `serve` would run with these flags, on a cluster in memory."""
-    configs = read_profiles(profile) if profile else [ProfileConfig()]
-    plugins = plugins or ([] if profile else ["PodTopologySpread"])
-    engine = assembly.memory_engine(assembly.build_profiles(configs, plugins, assembly.BEHIND_KUBE_SCHEDULER), cluster)
+    engine = assembly.memory_engine(assembly.extender_profiles(profile, plugins), cluster)
     webhook = Webhook(engine, ResultStore(), max_score)
 
     def send(verb: str, request: bytes, offer: Offer) -> Response:
