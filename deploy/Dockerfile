@@ -1,11 +1,10 @@
 # From the top of the repository: docker build --file deploy/Dockerfile --tag kube-extender:0.1.0 .
 
-# The full image has a compiler, which gunicorn's HTTP parser needs where there is no wheel of it.
-FROM python:3.11-bookworm AS build
+FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY deploy/requirements.txt .
 RUN python -m venv --without-pip /opt/kube-extender \
- && pip --python /opt/kube-extender install --no-deps --requirement requirements.txt
+ && pip --python /opt/kube-extender install --no-deps --only-binary :all: --requirement requirements.txt
 COPY pyproject.toml README.md setup.cfg ./
 COPY extender extender
 RUN pip --python /opt/kube-extender install --no-deps . \

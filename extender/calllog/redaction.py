@@ -4,11 +4,18 @@ It works on the bytes, so all else stays exactly as it was sent, and a body that
 """
 
 import re
+from collections.abc import Iterator
+
+import numpy as np
 
 MARK = b'"[redacted]"'
 
+_PIECE = 1 << 17
+_LOWER_CASE = 0x20
+
 # A string may be cut off by the end of the body.
 _STRING = rb'"(?:[^"\\]++|\\.?)*+(?:"|\Z)'
+_ENV_KEY = re.compile(rb'"[eE][nN][vV]')
 _ENV_LIST = re.compile(rb'"env"\s*+:\s*+\[(?:[^\]"]++|%s)*+' % _STRING, re.I | re.S)
 _VALUE_OR_OTHER_STRING = re.compile(rb'("value"\s*+:\s*+)(?:%s|[-\d][-+.\w]*+)|%s' % (_STRING, _STRING), re.I | re.S)
 _LAST_APPLIED = re.compile(rb'(last-applied-configuration"\s*+:\s*+)%s' % _STRING, re.S)
@@ -19,9 +26,25 @@ def redact(body: bytes) -> bytes:
     # Finding one byte is many times faster than finding a word, and most of a long list of names comes after both.
     if body.find(b"last-applied-configuration", 0, body.rfind(b"/") + 32) >= 0:
         body = _LAST_APPLIED.sub(lambda found: found[1] + MARK, body)
-    if b'"env"' in body[: body.rfind(b"[") + 1].lower():
-        body = _ENV_LIST.sub(lambda found: _VALUE_OR_OTHER_STRING.sub(_hide_value, found[0]), body)
-    return body
+    pieces: list[bytes | memoryview] = []
+    done = 0
+    for start in _possible_env_keys(body):
+        if start >= done and (found := _ENV_LIST.match(body, start)):
+            pieces += [memoryview(body)[done:start], _VALUE_OR_OTHER_STRING.sub(_hide_value, found[0])]
+            done = found.end()
+    return b"".join([*pieces, memoryview(body)[done:]]) if pieces else body
+
+
+def _possible_env_keys(body: bytes) -> Iterator[int]:
+    """Where `"env` may begin, in any letter case. On megabytes of whole nodes NumPy is the faster by far."""
+    end = body.rfind(b"[")
+    if end < _PIECE:
+        yield from (found.start() for found in _ENV_KEY.finditer(body, 0, end))
+        return
+    chars = np.frombuffer(body, np.uint8)
+    for start in range(3, end, _PIECE):
+        at = ((chars[start : start + _PIECE] | _LOWER_CASE) == ord("v")).nonzero()[0] + (start - 3)
+        yield from at[(chars[at] == ord('"')) & ((chars[at + 2] | _LOWER_CASE) == ord("n"))].tolist()
 
 
 def _hide_value(found: re.Match[bytes]) -> bytes:

@@ -120,7 +120,19 @@ class ConnectionWorker(ThreadWorker):  # type: ignore[misc]
             req.force_close()
         elif conn.credentials:
             req.scheme = "https"
-        return super().handle_request(req, conn)
+        if req.method != "POST":
+            return super().handle_request(req, conn)
+        conn.sock.hold_head()
+        try:
+            return super().handle_request(req, conn)
+        finally:
+            conn.sock.flush()
+
+    def _keepalive_after(self, conn: _Connection, keepalive: bool) -> object:
+        """A body that was read to its end needs no draining, nor the system calls that bound the time for it."""
+        if keepalive and getattr(conn.parser.mesg.body.reader, "length", None) == 0:
+            return True
+        return super()._keepalive_after(conn, keepalive)
 
     def murder_pending(self) -> None:
         """The main loop calls this at least once a second, also while it drains."""

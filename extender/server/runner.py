@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 THREADS = 1064
 """More than the binds that may wait. They start on demand."""
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _BAD_INPUT = 2
 _KILL_SECONDS = 25
 """From SIGTERM until the worker is killed; within Kubernetes' 30."""
@@ -85,6 +86,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
             "timeout": 0,
             "graceful_timeout": _KILL_SECONDS,
             "control_socket_disable": True,
+            "forwarded_allow_ips": "",
             "loglevel": "error" if log.getEffectiveLevel() > logging.WARNING else "warning",
         }
         for name, value in settings.items():
@@ -104,9 +106,12 @@ class _Worker(ConnectionWorker):
         if sys.platform == "linux":
             # An orphan would go on holding the port and binding pods.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            _keep_freed_memory()
         # With Python's 5 ms, a request would wait that long behind the watch at each of its many turns.
         sys.setswitchinterval(0.0005)
         self.cfg.set("graceful_timeout", _DRAIN_SECONDS)
+        # gunicorn reads dozens of settings for each request, each through a failed look-up and a __getattr__.
+        self.cfg.__dict__.update({name: setting.get() for name, setting in self.cfg.settings.items()})
         super().init_process()
 
     def run(self) -> None:
@@ -124,6 +129,14 @@ class _Worker(ConnectionWorker):
         threading.Thread(target=self.app.served.drain, daemon=True).start()
 
     handle_quit = handle_exit
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and faulting them in again takes a quarter of a whole-node call."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _by_listener(app: WSGIApplication, access: Access) -> WSGIApplication:

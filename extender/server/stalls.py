@@ -10,8 +10,11 @@ import ssl
 import time
 from typing import Any
 
+_CHEAP_TO_COPY = 1 << 19
+
 
 class TimedSocket(socket.socket):
+    _held: bytes | None = None
     _request_began = math.inf
     _waiting_since = math.inf
 
@@ -25,7 +28,22 @@ class TimedSocket(socket.socket):
         finally:
             self._waiting_since = math.inf
 
+    def hold_head(self) -> None:
+        """Send the next reply's head together with what follows it, so that the peer wakes once and not twice."""
+        self._held = b""
+
+    def flush(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self.sendall(held)
+
     def sendall(self, data: Any, flags: int = 0) -> None:
+        if self._held == b"":
+            self._held = data
+            return
+        if self._held and len(data) <= _CHEAP_TO_COPY:
+            data, self._held = self._held + data, None
+        self.flush()
         self._waiting_since = time.monotonic()
         try:
             super().sendall(data, flags)

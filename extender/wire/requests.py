@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,11 +15,25 @@ from extender.wire.envelope import Envelope, Json, members, typed
 from extender.wire.limits import check_depth
 
 _REQUEST = "the request"
+_Usual = TypeVar("_Usual", bound=msgspec.Struct)
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class _NodeList(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
+
+
+class _UsualNodesArgs(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
+    pod: msgspec.Raw
+    nodes: _NodeList | None
+    node_names: list[str] | None
+
+
+class _UsualBindArgs(msgspec.Struct, rename="pascal", forbid_unknown_fields=True):
+    pod_name: _Name
+    pod_namespace: _Name
+    pod_uid: str = msgspec.field(name="PodUID")
+    node: _Name
 
 
 class SentNode(NamedTuple):
@@ -59,6 +73,7 @@ class BindArgs(NamedTuple):
 class RequestReader:
     """Reads requests, or raises an InputError that names the field.
 
+    A request in kube-scheduler's own spelling is read in one pass. Any other goes through a marshmallow envelope.
     The same pod comes with filter and prioritize, and the same nodes with every pod, so both are remembered by content.
     """
 
@@ -68,7 +83,7 @@ class RequestReader:
         self._older_nodes: dict[bytes, SentNode] = {}
         pod = Json(lambda json, path: self._pod(bytes(json), path), "Pod", required=True)
         self._nodes_args = _envelope(
-            pod=pod, names=Json(typed(list[str]), "NodeNames"), nodes=Json(self._nodes, "Nodes")
+            pod=pod, names=Json(typed(list[str]), "NodeNames"), nodes=Json(self._node_list, "Nodes")
         )
         self._preempt_args = _envelope(
             pod=pod, whole=Json(_whole_victims, "NodeNameToVictims"), meta=Json(_meta_victims, "NodeNameToMetaVictims")
@@ -81,13 +96,18 @@ class RequestReader:
         )
 
     def nodes_args(self, body: bytes) -> NodesArgs:
-        args = self._nodes_args.read(body, _REQUEST)
-        if "names" not in args and "nodes" not in args:
-            raise InputError("NodeNames: the request needs either NodeNames or Nodes")
-        names, nodes = args.get("names"), args.get("nodes")
+        usual = _usual(body, _UsualNodesArgs)
+        if usual and (usual.nodes is None or usual.nodes.items):
+            pod, names = self._pod(bytes(usual.pod), "Pod"), usual.node_names
+            nodes = self._nodes(usual.nodes.items or [], "Nodes") if usual.nodes else None
+        else:
+            args = self._nodes_args.read(body, _REQUEST)
+            if "names" not in args and "nodes" not in args:
+                raise InputError("NodeNames: the request needs either NodeNames or Nodes")
+            pod, names, nodes = args["pod"], args.get("names"), args.get("nodes")
         if nodes or (nodes is not None and not names):
-            return NodesArgs(args["pod"], [each.node.name for each in nodes], nodes)
-        return NodesArgs(args["pod"], names or [], None)
+            return NodesArgs(pod, [each.node.name for each in nodes], nodes)
+        return NodesArgs(pod, names or [], None)
 
     def preempt_args(self, body: bytes) -> PreemptArgs:
         args = self._preempt_args.read(body, _REQUEST)
@@ -98,12 +118,15 @@ class RequestReader:
         return PreemptArgs(args["pod"], args.get("whole") or args.get("meta") or {})
 
     def bind_args(self, body: bytes) -> BindArgs:
+        if usual := _usual(body, _UsualBindArgs):
+            return BindArgs(usual.pod_namespace, usual.pod_name, usual.pod_uid, usual.node)
         args = self._bind_args.read(body, _REQUEST)
         return BindArgs(args.get("namespace") or "default", args["name"], args.get("uid") or "", args["node"])
 
-    def _nodes(self, json: msgspec.Raw, path: str) -> list[SentNode]:
-        # Each pass over megabytes of nodes counts, so the usual spelling gets by with one.
-        items = schema.decode(json, _NodeList, path).items or _list(members(json, path).get("items"), f"{path}.items")
+    def _node_list(self, json: msgspec.Raw, path: str) -> list[SentNode]:
+        return self._nodes(_list(members(json, path).get("items"), f"{path}.items"), path)
+
+    def _nodes(self, items: list[msgspec.Raw], path: str) -> list[SentNode]:
         # Two generations keep the nodes in use and forget old versions of them.
         if len(self._recent_nodes) > max(2 * len(items), 1000):
             self._older_nodes, self._recent_nodes = self._recent_nodes, {}
@@ -114,6 +137,13 @@ class RequestReader:
                 recent[sent.json] = sent
             nodes.append(sent)
         return nodes
+
+
+def _usual(body: bytes, form: type[_Usual]) -> _Usual | None:
+    try:
+        return schema.decode(body, form)
+    except InputError:
+        return None
 
 
 def _envelope(**declared: Json) -> Envelope:

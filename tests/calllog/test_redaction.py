@@ -32,3 +32,12 @@ def test_only_literal_env_values_and_the_applied_manifest_are_replaced(text, ind
 )
 def test_a_secret_in_an_odd_or_broken_body_is_hidden_too(body):
     assert b"4711" not in redact(body)
+
+
+@pytest.mark.parametrize("shift", range(-8, 3))
+def test_secrets_are_found_anywhere_in_a_large_body(shift):
+    def body(secret):
+        env = b'"eNV": [{"name": "v", "value": "%s"}]' % secret
+        return env + b" " * ((1 << 17) - len(b'"eNV": [{"name": "v", "value": "4711"}]') + shift + 3) + env * 9000
+
+    assert redact(body(b"4711")) == body(b"[redacted]")
