@@ -1,5 +1,6 @@
 """A payload as it is stored, before compression: MessagePack, with per-node numbers as packed arrays.
 
+A call's nodes are a JSON list of names, which the compressor then finds whole in the request.
 These types are the file format. They stand apart from the engine's records so that those can change.
 """
 
@@ -34,7 +35,7 @@ class _Hook(msgspec.Struct, tag="hook", omit_defaults=True):
 
 
 class _Filter(msgspec.Struct, tag="filter"):
-    nodes: Sequence[str]
+    nodes: bytes
     plugins: Sequence[str]
     verdicts: list[tuple[str, _Status, int]]
     outcomes: _Array
@@ -42,12 +43,12 @@ class _Filter(msgspec.Struct, tag="filter"):
 
 class _PostFilter(msgspec.Struct, tag="postFilter"):
     plugin: str
-    nodes: Sequence[str]
+    nodes: bytes
     nominated: str
 
 
 class _Score(msgspec.Struct, tag="score"):
-    nodes: Sequence[str]
+    nodes: bytes
     scores: list[tuple[str, int, _Array, _Array]]
 
 
@@ -93,13 +94,12 @@ def _stored(record: records.Record) -> _Result:
             return _Hook(hook, plugin, _from_status(status), narrowed)
         case records.FilterRecord(nodes, plugins, verdicts, outcomes):
             listed = [(plugin, _from_status(status), after) for plugin, status, after in verdicts]
-            return _Filter(nodes, plugins, listed, _from_array(outcomes))
-        case records.PostFilterRecord():
-            return _PostFilter(*record)
+            return _Filter(_from_names(nodes), plugins, listed, _from_array(outcomes))
+        case records.PostFilterRecord(plugin, nodes, nominated):
+            return _PostFilter(plugin, _from_names(nodes), nominated)
         case records.ScoreRecord(nodes, scores):
-            return _Score(
-                nodes, [(name, weight, _from_array(raw), _from_array(final)) for name, weight, raw, final in scores]
-            )
+            each = [(name, weight, _from_array(raw), _from_array(final)) for name, weight, raw, final in scores]
+            return _Score(_from_names(nodes), each)
         case records.Selection():
             return _Selection(*record)
         case records.EntryRecord():
@@ -116,15 +116,15 @@ def _restored(result: _Result) -> records.Record:
             return records.HookRecord(hook, plugin, _to_status(status), narrowed)
         case _Filter(nodes, plugins, verdicts, outcomes):
             listed = [records.Verdict(plugin, _to_status(status), after) for plugin, status, after in verdicts]
-            return records.FilterRecord(nodes, plugins, listed, _to_array(outcomes))
+            return records.FilterRecord(_to_names(nodes), plugins, listed, _to_array(outcomes))
         case _PostFilter(plugin, nodes, nominated):
-            return records.PostFilterRecord(plugin, nodes, nominated)
+            return records.PostFilterRecord(plugin, _to_names(nodes), nominated)
         case _Score(nodes, scores):
             each = [
                 records.PluginScores(name, weight, _to_array(raw), _to_array(final))
                 for name, weight, raw, final in scores
             ]
-            return records.ScoreRecord(nodes, each)
+            return records.ScoreRecord(_to_names(nodes), each)
         case _Selection(node):
             return records.Selection(node)
         case _Entry(weight, ignorable):
@@ -141,6 +141,14 @@ def _from_status(status: Status) -> _Status:
 
 def _to_status(status: _Status) -> Status:
     return Status(Code(status.code), status.reasons, status.timeout)
+
+
+def _from_names(names: Sequence[str]) -> bytes:
+    return msgspec.json.encode(names)
+
+
+def _to_names(json: bytes) -> list[str]:
+    return msgspec.json.decode(json, type=list[str])
 
 
 def _from_array(array: NDArray[Any]) -> _Array:
