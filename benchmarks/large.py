@@ -27,7 +27,7 @@ class RejectsAll(Plugin):
 
 def run(folder: Path) -> Iterator[Figure]:
     with ControlPlane(folder / "plane") as plane:
-        plane.api_server.kill()
+        _stop_api_server(plane)
         etcd.store(plane, itertools.chain(map(clusters.node, range(NODES)), clusters.resident_pods(NODES, PODS)))
         plane.start_api_server()
         flags = (
@@ -42,7 +42,7 @@ def run(folder: Path) -> Iterator[Figure]:
             call = calls_to(server)
             times = median_times({"idle": call}, ROUNDS)
             # A restarted API server knows no version older than etcd's newest, so the watch must start over.
-            plane.api_server.kill()
+            _stop_api_server(plane)
             etcd.store(plane, [testing.pod("missed", node=clusters.node_name(0))])
             plane.start_api_server()
             until(lambda: "listing Pod objects again" in server.output, "the relist", 600)
@@ -57,3 +57,8 @@ def run(folder: Path) -> Iterator[Figure]:
                 f"filter during the relist ({len(during)} calls), against idle", times, "relist", "idle", at_most=3
             )
             yield Figure("peak memory in MB, both lists included", memory_megabytes(server.process.pid), at_most=500)
+
+
+def _stop_api_server(plane: ControlPlane) -> None:
+    plane.api_server.kill()
+    plane.api_server.wait()
