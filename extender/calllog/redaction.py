@@ -5,6 +5,7 @@ It works on the bytes, so all else stays exactly as it was sent, and a body that
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def redact(body: bytes) -> bytes:
     done = 0
     for start in _possible_env_keys(body):
         if start >= done and (found := _ENV_LIST.match(body, start)):
-            pieces += [memoryview(body)[done:start], _VALUE_OR_OTHER_STRING.sub(_hide_value, found[0])]
+            pieces += [memoryview(body)[done:start], _without_values(found[0])]
             done = found.end()
     return b"".join([*pieces, memoryview(body)[done:]]) if pieces else body
 
@@ -45,6 +46,11 @@ def _possible_env_keys(body: bytes) -> Iterator[int]:
     for start in range(3, end, _PIECE):
         at = ((chars[start : start + _PIECE] | _LOWER_CASE) == ord("v")).nonzero()[0] + (start - 3)
         yield from at[(chars[at] == ord('"')) & ((chars[at + 2] | _LOWER_CASE) == ord("n"))].tolist()
+
+
+@lru_cache(maxsize=8)  # A pod comes with two calls, and the next pod often has the same list.
+def _without_values(env_list: bytes) -> bytes:
+    return _VALUE_OR_OTHER_STRING.sub(_hide_value, env_list)
 
 
 def _hide_value(found: re.Match[bytes]) -> bytes:
