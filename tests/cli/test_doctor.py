@@ -43,6 +43,8 @@ def test_the_shipped_configs_trigger_nothing(path):
         ({"urlPrefix": "https://a.test", "tlsConfig": {"insecure": True}}, [("unverified-tls", ".tlsConfig")]),
         ({"urlPrefix": "https://a.test", "enableHTTPS": True, "tlsConfig": {"caFile": "/elsewhere/ca.crt"}}, []),
         ({"urlPrefix": "https://a.test"}, []),
+        ({"ignorable": True}, [("ignorable-binder", ".ignorable")]),
+        ({"ignorable": True, "bindVerb": ""}, []),
         ({"enableHTTPS": True}, [("plain-http", ".urlPrefix")]),
         ({"urlPrefix": "a.test:80"}, [("unusable-entry", "")]),
         ({f"{verb}Verb": "" for verb in ("filter", "prioritize", "preempt", "bind")}, [("never-called", "")]),

@@ -22,6 +22,13 @@ def entry_pitfalls(entry: Entry) -> Iterator[Finding]:
             "empty, and the calls are far slower.",
             "Set `nodeCacheCapable: true`, if the extender can look nodes up by name.",
         )
+    if "bind" in entry.config.verbs and entry.config.ignorable:
+        yield entry.at("ignorable").warning(
+            "ignorable-binder",
+            "From 1.30, kube-scheduler binds the pod itself when an ignorable extender's bind fails or refuses it. "
+            "That defeats permits, gangs and whatever the extender does as it binds.",
+            "Remove `ignorable`, or the bindVerb.",
+        )
     # An entry may exist only to have its resources ignored.
     if not entry.config.verbs and not entry.config.managed_resources:
         fix = "Add a filterVerb, prioritizeVerb, preemptVerb or bindVerb, or remove the entry."

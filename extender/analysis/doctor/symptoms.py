@@ -87,7 +87,7 @@ class Symptoms:
         if call.verb == "prioritize":
             code = got.failure if got.failure == "fractional-score" else "prioritize-failed"
             effect = "kube-scheduler dropped all the scores without a word"
-        elif call.verb != "bind" and self._entry and self._entry.config.ignorable:
+        elif self._entry and self._entry.config.ignorable:
             effect = "kube-scheduler skipped the extender, which is ignorable"
         else:
             effect = "the attempt failed"

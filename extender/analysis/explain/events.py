@@ -69,5 +69,7 @@ def warnings(steps: list[Step]) -> Iterator[str]:
         yield from (f"{step.extender}: {each.text}" for each in step.reception.oddities if each.harmful)
         if step.verb == "prioritize" and step.error and not step.records(SchedulerRecord):
             yield f"The scores of {step.extender} did not count, because its prioritize call failed: {step.error}"
-        elif step.verb != "bind" and step.is_ignorable and step.error:
+        elif step.verb == "bind" and step.is_ignorable and step.error:
+            yield f"{step.extender} is ignorable, so kube-scheduler 1.30 or later then bound the pod itself."
+        elif step.is_ignorable and step.error:
             yield f"{step.extender} is ignorable, and was skipped because its {step.verb} call failed: {step.error}"

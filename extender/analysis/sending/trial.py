@@ -15,7 +15,7 @@ _AFTER_FAILURE = {
     "filter": "The attempt fails and is retried. If the extender is `ignorable`, it is skipped and every node passes.",
     "prioritize": "It drops this extender's scores without a word, and places the pod by the others.",
     "preempt": "Nothing is preempted. If the extender is `ignorable`, it is skipped and every candidate stays.",
-    "bind": "The pod stays pending, and is scheduled again.",
+    "bind": "The pod stays pending, and is scheduled again. If the extender is `ignorable`, it is bound regardless.",
 }
 
 

@@ -60,6 +60,14 @@ def test_a_reply_in_the_wrong_form_is_pointed_out(proxy):
     assert "only NodeNames came back" in found.warnings[0]
 
 
+def test_an_ignorable_extenders_refusal_to_bind_is_said_not_to_hold(proxy):
+    service = proxy({"bind": reply({"Error": "the card is taken"}), "ignorable": True})
+    found = explain(service, ("bind/0", bind_args(WEB, "a")))
+    assert found.warnings == [
+        f"{service.names[0]} is ignorable, so kube-scheduler 1.30 or later then bound the pod itself."
+    ]
+
+
 def test_an_ignorable_failure_is_passed_over_and_an_unrecorded_filter_is_noticed(proxy):
     service = proxy({"filter": reply(b"", 503), "ignorable": True}, {"filter": reply({"NodeNames": ["a"]})})
     found = explain(service, ("filter/0", BY_NAME), ("filter/1", {"Pod": WEB, "NodeNames": ["a", "b"]}))
