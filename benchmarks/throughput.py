@@ -17,9 +17,9 @@ from tests.support.controlplane import ControlPlane, extender_entry, without_plu
 from tests.support.server import Server
 from tests.support.waiting import until
 
-PODS, ROUNDS = 600, 3
-# Nodes, the pods on them beforehand, and the targets against stock and against the do-nothing extender.
-CLUSTERS = ((500, 0, 0.38, 0.8), (5000, 0, 0.55, 0.8), (5000, 50_000, 1.2, None))
+PODS = 600
+# Nodes, the pods on them beforehand, rounds, and the targets against stock and against the do-nothing extender.
+CLUSTERS = ((500, 0, 9, 0.38, 0.8), (5000, 0, 3, 0.55, 0.8), (5000, 50_000, 3, 1.2, None))
 SETUPS = ("stock", "stock with sampling", "do-nothing", "ours")
 BURST = {"app": "burst"}
 SPREAD = {
@@ -32,21 +32,22 @@ SELECTED = "/api/v1/namespaces/default/pods?labelSelector=app%3Dburst"
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    for nodes, resident, against_stock, against_floor in CLUSTERS:
-        rates = measure(folder / f"{nodes}-{resident}", nodes, resident)
+    for nodes, resident, rounds, against_stock, against_floor in CLUSTERS:
+        rates = measure(folder / f"{nodes}-{resident}", nodes, resident, rounds)
         title = f"{nodes:,} nodes" + (f" with {resident:,} pods" if resident else "")
-        for baseline, target in (
-            ("stock", against_stock),
-            ("do-nothing", against_floor),
-            ("stock with sampling", None),
+        for setup, baseline, target in (
+            ("ours", "stock", against_stock),
+            ("ours", "do-nothing", against_floor),
+            ("ours", "stock with sampling", None),
+            ("do-nothing", "stock", None),
         ):
-            ratios = [ours / other for ours, other in zip(rates["ours"], rates[baseline], strict=True)]
-            ours, other = (statistics.median(rates[setup]) for setup in ("ours", baseline))
-            detail = f"{min(ratios):.2f} to {max(ratios):.2f}; {ours:.0f} pods/s against {other:.0f}"
-            yield Figure(f"{title}, against {baseline}", statistics.median(ratios), detail, at_least=target)
+            ratios = [one / other for one, other in zip(rates[setup], rates[baseline], strict=True)]
+            one, other = statistics.median(rates[setup]), statistics.median(rates[baseline])
+            detail = f"{min(ratios):.2f} to {max(ratios):.2f}; {one:.0f} pods/s against {other:.0f}"
+            yield Figure(f"{title}, {setup} against {baseline}", statistics.median(ratios), detail, at_least=target)
 
 
-def measure(folder: Path, nodes: int, resident: int) -> dict[str, list[float]]:
+def measure(folder: Path, nodes: int, resident: int, rounds: int) -> dict[str, list[float]]:
     rates: dict[str, list[float]] = {setup: [] for setup in SETUPS}
     with ControlPlane(folder) as plane:
         etcd.store(plane, (testing.node(node_name(n), {ZONE: _zone(node_name(n))}) for n in range(nodes)))
@@ -55,7 +56,10 @@ def measure(folder: Path, nodes: int, resident: int) -> dict[str, list[float]]:
             for n in range(resident)
         )
         etcd.store(plane, placed)
-        for number in range(ROUNDS):
+        if resident:
+            cached = f"/api/v1/namespaces/default/pods/old-{resident - 1}?resourceVersion=0"
+            until(lambda: plane.request("GET", cached).status == 200, "the API server's cache to catch up", 600)
+        for number in range(rounds):
             for setup in SETUPS:
                 rates[setup].append(burst(plane, setup, folder / f"{setup}-{number}"))
     return rates
@@ -92,7 +96,8 @@ def watch_bindings(plane: ControlPlane) -> dict[str, tuple[float, str]]:
     bound = {}
     try:
         for line in events:
-            pod = json.loads(line)["object"]
+            if (pod := json.loads(line)["object"])["kind"] != "Pod":
+                raise RuntimeError(f"the watch failed: {pod}")
             bound[pod["metadata"]["name"]] = time.monotonic(), pod["spec"]["nodeName"]
             if len(bound) == PODS:
                 return bound

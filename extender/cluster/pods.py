@@ -102,8 +102,13 @@ class PodStore:
         self._expiries.append((time.monotonic() + RESERVATION_SECONDS, reservation))
 
     def expire(self, now: float) -> None:
-        while self._expiries and self._expiries[0][0] <= now - self.lag():
-            self.release(self._expiries.popleft()[1])
+        while self._expiries:
+            deadline, reservation = self._expiries[0]
+            unconfirmed = reservation.uid in self._reservations or reservation.uid in self._presumed
+            if unconfirmed and deadline > now - self.lag():
+                return
+            self._expiries.popleft()
+            self.release(reservation)
 
     @contextmanager
     def pretending(self, without: Iterable[str], adding: Iterable[PodInfo] = ()) -> Iterator[None]:
