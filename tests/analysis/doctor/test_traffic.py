@@ -74,7 +74,7 @@ def test_a_reply_gets_the_finding_that_it_deserves(local, write, verb, request_,
 
 
 def test_failures_are_counted_and_shown_by_the_latest_call(local, write):
-    original = write(extender_entry(f"http://user:secret@127.0.0.1:{free_port()}", ignorable=True))
+    original = write(extender_entry(f"http://user:secret@127.0.0.1:{free_port()}", ignorable=True, bindVerb=""))
     service = local(proxy=original)
     for index in (0, 0, 1):
         service.post(f"/api/v1/extender/filter/{index}", NAMES)
