@@ -28,6 +28,11 @@ class Attempt:
     given: dict[Hashable, Record | Cell] = field(default_factory=dict)
     """Single values by what they are the value of, so that writing one again takes no more room."""
     size: int = 0
+    whole: bool = True
+
+    def hollowed(self) -> "Attempt":
+        """Without its results, but enough for its later calls to be known as its own."""
+        return Attempt(self.uid, self.number, {step: [] for step in self.steps}, whole=False)
 
     @property
     def records(self) -> list[Record | Cell]:

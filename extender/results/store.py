@@ -65,6 +65,7 @@ class ResultStore:
         self._max_bytes = max_bytes
         self._bytes = 0
         self._attempts: OrderedDict[_Key, Attempt] = OrderedDict()
+        self._evicted: OrderedDict[_Key, Attempt] = OrderedDict()
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
@@ -145,6 +146,11 @@ class ResultStore:
             records = attempt.records if attempt else None
         return {} if records is None else render(records)
 
+    def holds_whole(self, pod: PodLike) -> bool:
+        """Whether the pod has an attempt here, and none of its results were dropped for room."""
+        with self._lock:
+            return (attempt := self._find(pod)) is not None and attempt.whole
+
     def delete_data(self, pod: PodLike) -> None:
         with self._lock:
             if self._find(pod):
@@ -163,10 +169,12 @@ class ResultStore:
             self._charge(key, attempt, size_of(record) - (0 if old is None else size_of(old)))
 
     def _attempt(self, key: _Key, uid: str, step: Step) -> Attempt:
-        attempt = self._attempts.get(key)
+        attempt = self._attempts.get(key) or self._evicted.pop(key, None)
         if attempt is None or not attempt.continues_with(uid, step):
             self._drop(key)
-            attempt = self._attempts[key] = Attempt(uid)
+            attempt = Attempt(uid)
+        if key not in self._attempts:
+            self._attempts[key] = attempt
             self._charge(key, attempt, _ATTEMPT_BYTES)
         attempt.uid = attempt.uid or uid
         return attempt
@@ -186,7 +194,13 @@ class ResultStore:
             self._bytes += growth
             self._attempts.move_to_end(key)
             while self._bytes > self._max_bytes and len(self._attempts) > 1:
-                self._drop(next(iter(self._attempts)))
+                self._evict(next(iter(self._attempts)))
+
+    def _evict(self, key: _Key) -> None:
+        self._evicted[key] = self._attempts[key].hollowed()
+        self._drop(key)
+        if len(self._evicted) * _ATTEMPT_BYTES > self._max_bytes // 4:
+            self._evicted.popitem(last=False)
 
     def _drop(self, key: _Key) -> None:
         if attempt := self._attempts.pop(key, None):

@@ -10,6 +10,7 @@ from extender.kube.client import ApiClient
 from extender.reflector import Reflector
 from extender.results import ResultStore
 from extender.server.census import Census
+from extender.server.logged_results import LoggedResults
 from extender.server.settings import Settings
 from extender.server.traffic import Traffic
 from extender.server.watchdog import Watchdog
@@ -21,12 +22,14 @@ class Core:
         self.results = ResultStore(
             {name: weight for profile in engine.profiles.values() for name, weight in profile.weights.items()}
         )
-        self.reflector = Reflector(engine.backend) if settings.annotate else None
-        if self.reflector:
-            self.reflector.add_result_store(self.results, "PluginResultStoreKey")
         retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
         self.log = CallLog(settings.store, retention, redacting=settings.redact)
         self.calls = CallReader(settings.store)
+        self.logged_results = LoggedResults(self.results, self.calls)
+        self.reflector = Reflector(engine.backend) if settings.annotate else None
+        if self.reflector:
+            self.reflector.add_result_store(self.results, "PluginResultStoreKey")
+            self.reflector.add_result_store(self.logged_results, "CallLogKey")
         self.traffic = Traffic()
         self.hook_times = engine.hook_times = HookTimes()
         self.census = Census(engine, self.queue_depths)

@@ -4,13 +4,12 @@ import msgspec
 from flask import Flask, Response, request
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
-from extender.calllog.call import Call, Payload
 from extender.errors import field_errors
-from extender.framework.records import Record
-from extender.results.annotations import Cell, extender_reply, render
+from extender.results.annotations import render
 from extender.server.core import Core
+from extender.server.logged_results import results_of
 from extender.server.responses import error_response, json_response
-from extender.wire.answer import EXTENDER_NAME, VERBS
+from extender.wire.answer import VERBS
 
 MOST_CALLS = 1000
 _LARGEST_ID = 2**63 - 1
@@ -27,9 +26,8 @@ class _CallsQuery(Schema):
 def add_routes(app: Flask, service: Core) -> None:
     @app.get("/api/v1/results/<namespace>/<pod>")
     def results(namespace: str, pod: str) -> Response:
-        found = service.results.get_stored_result({"metadata": {"namespace": namespace, "name": pod}})
-        if not found and (calls := service.calls.latest_attempt(namespace, pod)):
-            found = render(record for call in calls for record in _results_of(*call))
+        named = {"metadata": {"namespace": namespace, "name": pod}}
+        found = service.results.get_stored_result(named) | service.logged_results.get_stored_result(named)
         return json_response(found) if found else error_response(404, f"there are no results for pod {namespace}/{pod}")
 
     @app.get("/api/v1/calls")
@@ -46,16 +44,9 @@ def add_routes(app: Flask, service: Core) -> None:
         if (found := service.calls.call(call_id)) is None:
             return error_response(404, f"there is no call {call_id}; it may have been pruned")
         summary, payload = found
-        records = _results_of(summary, payload)
+        records = results_of(summary, payload)
         bodies = {"request": _embedded(payload.request), "reply": _embedded(payload.reply)}
         return json_response(summary.as_json() | bodies | {"results": render(records) if records else {}})
-
-
-def _results_of(call: Call, payload: Payload) -> list[Record | Cell]:
-    """A proxied extender's result is its reply, which the log holds only once."""
-    if call.extender == EXTENDER_NAME or not call.attempt:
-        return list(payload.records)
-    return [extender_reply(call.extender, call.verb, payload.reply, call.failure, call.error), *payload.records]
 
 
 def _embedded(body: bytes) -> msgspec.Raw | str:

@@ -41,7 +41,7 @@ _INTERNAL = {
     "Extender": "exchange",
     "Service": "extenders forward name_of own_entry",
     "Reflector": "failures writes",
-    "ResultStore": "call_listeners trace",
+    "ResultStore": "call_listeners holds_whole trace",
     "FitError": "of on_chosen_node",
     "SchedulingQueue": "__init__ keep_flushing notice",
 }

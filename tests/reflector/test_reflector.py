@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from extender import ClusterError
+from extender import ClusterError, Plugin
 from extender.cluster.cache import Cache
 from extender.cluster.needs import Needs
 from extender.framework.records import Note
@@ -11,8 +11,9 @@ from extender.kube.live import LiveCluster
 from extender.reflector import Reflector
 from extender.reflector.tables import HISTORY, SELECTED_NODE
 from extender.results import ANNOTATION_PREFIX, ResultStore
-from extender.testing import pod
+from extender.testing import node, pod
 from tests.support.controlplane import ControlPlane
+from tests.support.service import sent_pod, table
 from tests.support.waiting import until
 
 
@@ -107,8 +108,8 @@ def test_only_a_changed_verdict_is_written_to_a_pending_pod(plane, parts):
     _, store, reflector = parts
     plane.create(pod("stuck"))
     versions = []
-    for node, reason in [("a", "too hot"), ("b", "too hot"), ("b", "too wet")]:
-        store.add_filter_result("default", "stuck", node, "P", reason)
+    for name, reason in [("a", "too hot"), ("b", "too hot"), ("b", "too wet")]:
+        store.add_filter_result("default", "stuck", name, "P", reason)
         reflector.reflect("default", "stuck")
         until(lambda: not len(store))
         versions.append(plane.pod("stuck")["metadata"]["resourceVersion"])
@@ -125,3 +126,23 @@ def test_the_api_server_accepts_5000_nodes_cut_to_fit_and_stopping_flushes_them(
     reflector.reflect("default", "large")
     reflector.stop(60)
     assert 1000 < len(json.loads(annotations(plane, "large")[ANNOTATION_PREFIX + "filter-result"])) < 5000
+
+
+class Verbose(Plugin):
+    def filter(self, cycle, node):
+        cycle.note("example.com/note", "x" * int(cycle.pod.labels.get("bytes", 1)))
+
+
+def test_results_that_outgrew_memory_are_written_from_the_log(plane, local):
+    crowded, _ = plane.create(pod("crowded"), node("roomy"))
+    service = local(kubeconfig=plane.kubeconfig, annotate=True, plugins=[Verbose])
+    until(lambda: service.get("/readyz").status_code == 200)
+    # An open call keeps the reflector from writing the pod before its results are dropped.
+    with service.service.results.trace("default", "crowded", crowded["metadata"]["uid"], "other", "filter"):
+        service.fitting(crowded, "roomy")
+        service.fitting(sent_pod("large", labels={"bytes": str(17 << 20)}), "roomy")
+        assert service.bind(crowded, "roomy") == ""
+        assert not service.service.results.holds_whole(crowded)
+        assert table(service.results("crowded"), "filter-result") == {"roomy": {"Verbose": "passed"}}
+    written = until(lambda: annotations(plane, "crowded"))
+    assert (table(written, "filter-result"), written[SELECTED_NODE]) == ({"roomy": {"Verbose": "passed"}}, "roomy")

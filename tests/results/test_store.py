@@ -98,6 +98,17 @@ def test_a_second_filter_call_begins_a_new_attempt():
     assert [key for key in store.get_stored_result(POD) if key.isdecimal()] == ["3", "4"]
 
 
+def test_an_attempt_that_was_dropped_for_room_keeps_its_number():
+    store = ResultStore(max_bytes=100_000)
+    (filtering := store.trace("default", "web", "uid-web", "x", "filter"))(Note("large", "x" * 100_000))
+    assert store.holds_whole(POD)
+    store.trace("default", "next", "", "x", "filter")
+    assert store.trace("default", "web", "uid-web", "x", "bind").attempt.number == filtering.attempt.number
+    assert not store.holds_whole(POD)
+    assert store.trace("default", "web", "uid-web", "x", "filter").attempt.number > filtering.attempt.number
+    assert store.holds_whole(POD)
+
+
 def filter_many(store, number):
     record = FilterRecord(list(NAMES), ["P"], [Verdict("", Status())], np.zeros(len(NAMES), np.int32))
     store.trace("default", f"pod-{number}", "", "x", "filter")(record)
