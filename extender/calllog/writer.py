@@ -18,9 +18,11 @@ from extender.calllog.redaction import redact
 log = logging.getLogger(__name__)
 
 _INSERT = f"INSERT INTO calls VALUES ({', '.join('?' * (len(Call._fields) + 1))})"
+_BYTES_UP_TO = "SELECT total(length(payload)) FROM calls WHERE id <= ?"
 _BUSY_SECONDS = 0.1
 _UPKEEP_SECONDS = 1.0
 _PRUNE_BATCH = 100
+_PRUNED_BETWEEN_CHECKPOINTS = 2 << 20
 _LEAST_WAL_LIMIT = 16 << 20
 
 
@@ -100,15 +102,21 @@ class CallLog:
 
     def prune(self, now: float) -> None:
         """Delete the oldest calls, a few at a time so that recording never waits long, until the limits hold."""
+        unchecked = 0
         while not self._closed.is_set():
             with self._lock:
                 connection = self._connected()
                 if not (last := self._last_to_prune(connection, now)):
                     return
+                unchecked += connection.execute(_BYTES_UP_TO, (last,)).fetchone()[0]
                 connection.execute("DELETE FROM calls WHERE id <= ?", (last,))
                 # Freed pages are reused, so the file needs to shrink only after its limit was lowered.
                 if self._bytes(connection, "page_count") > 1.25 * self._retention.max_bytes:
                     connection.executescript("PRAGMA incremental_vacuum")
+            # What is deleted passes through the write-ahead log, which would otherwise grow as large as the file.
+            if unchecked > _PRUNED_BETWEEN_CHECKPOINTS:
+                self._checkpoint()
+                unchecked = 0
             time.sleep(0)
 
     def _last_to_prune(self, connection: sqlite3.Connection, now: float) -> int:

@@ -70,6 +70,16 @@ def test_old_calls_are_pruned_and_their_ids_never_come_back(open_log, path):
     assert ids(path) == [251]
 
 
+def test_a_long_prune_does_not_copy_the_log_into_its_wal_file(open_log, path):
+    log = open_log()
+    for _ in range(2000):
+        log.append(call(0), Payload(random.randbytes(10_000), b""))
+    log.close()
+    open_log(max_seconds=1).prune(now=1000)
+    assert ids(path) == []
+    assert path.with_name(path.name + "-wal").stat().st_size < 5_000_000
+
+
 def test_the_oldest_calls_are_pruned_in_the_background_until_the_file_fits(open_log, path):
     log = open_log(max_bytes=500_000)
     for _ in range(300):
