@@ -74,7 +74,7 @@ class PodStore:
         return reservation
 
     def amend_reservation(self, pod: PodInfo, annotations: frozenset[str]) -> None:
-        if pod.uid in self._reservations:
+        if pod.uid in self._reservations and pod.uid in self.placed:  # Its own next attempt takes it off the node.
             self._place(pod.uid, pod.placed_on(self.placed[pod.uid].node_name, annotations))
 
     def release(self, reservation: Reservation) -> None:

@@ -91,7 +91,8 @@ class LiveCluster:
                 return
             if bound_to or inconclusive:
                 with self.cache.lock:
-                    self.cache.pods.presume(pod.placed_on(bound_to or node_name, self.cache.needs.pod_annotations))
+                    sent = self.cache.pods.placed.get(pod.uid, pod).annotated(annotations)  # With pre_bind's patches.
+                    self.cache.pods.presume(sent.placed_on(bound_to or node_name, self.cache.needs.pod_annotations))
             raise
 
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:

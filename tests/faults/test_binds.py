@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from kubernetes.config import incluster_config
 
-from extender import assembly
+from extender import Plugin, assembly
 from extender.cluster.pods import RESERVATION_SECONDS
 from extender.errors import ClusterError, InputError
 from extender.kube import client
@@ -115,6 +115,26 @@ def test_a_bind_that_never_arrived_stops_counting_in_time_but_not_while_the_watc
     until(lambda: not backend.age())
     pass_time(blind, RESERVATION_SECONDS)
     assert room_for_another(blind) == ["a", "b"]
+
+
+class PicksACard(Plugin):
+    reads_pods = True
+    pod_annotations = ("card",)
+
+    def pre_filter(self, cycle):
+        self.handle.patch_pod(cycle.pod, {"metadata": {"annotations": {"tried": "yes"}}})
+
+    def pre_bind(self, cycle, node):
+        self.handle.patch_pod(cycle.pod, {"metadata": {"annotations": {"card": "3"}}})
+
+
+def test_a_pod_in_doubt_counts_as_it_was_patched_and_can_be_patched_again(relay, synced, web):
+    service = synced(kubeconfig=relay.kubeconfig, plugins=[PicksACard])
+    relay.rules[BINDING] = Exchange.drop
+    assert service.fitting(web, "a") == ["a"]
+    assert "no answer" in service.bind(web, "a")
+    assert [dict(each.annotations) for each in service.handle.cluster.node("a").pods] == [{"card": "3"}]
+    assert service.fitting(web, "a") == ["a"]
 
 
 def test_a_pod_that_someone_else_bound_counts_where_it_is(plane, blind, web):
