@@ -66,7 +66,7 @@ def measure(folder: Path, nodes: int, resident: int, rounds: int) -> dict[str, l
 
 
 def burst(plane: ControlPlane, setup: str, folder: Path) -> float:
-    plane.create(
+    created = plane.create(
         *(testing.pod(f"pod-{n}", BURST, cpu="100m", topology_spread_constraints=[SPREAD]) for n in range(PODS))
     )
     with ExitStack() as stack:
@@ -80,7 +80,7 @@ def burst(plane: ControlPlane, setup: str, folder: Path) -> float:
         scheduler = plane.start_scheduler(**config)
         stack.callback(scheduler.wait)
         stack.callback(scheduler.kill)
-        bound = watch_bindings(plane)
+        bound = watch_bindings(plane, max(int(pod["metadata"]["resourceVersion"]) for pod in created))
         if setup == "ours":
             _check_skew(server, {pod: node for pod, (_, node) in bound.items()})
     plane.api("DELETE", SELECTED + "&gracePeriodSeconds=0")
@@ -89,9 +89,9 @@ def burst(plane: ControlPlane, setup: str, folder: Path) -> float:
     return (PODS - 1) / (max(times) - min(times))
 
 
-def watch_bindings(plane: ControlPlane) -> dict[str, tuple[float, str]]:
+def watch_bindings(plane: ControlPlane, since: int) -> dict[str, tuple[float, str]]:
     """When each pod of the burst was seen bound, and where."""
-    query = "&watch=1&timeoutSeconds=900&fieldSelector=spec.nodeName%21%3D"
+    query = f"&watch=1&resourceVersion={since}&timeoutSeconds=900&fieldSelector=spec.nodeName%21%3D"
     events = plane.request("GET", SELECTED + query, preload_content=False, timeout=300)
     bound = {}
     try:
