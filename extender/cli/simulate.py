@@ -30,7 +30,14 @@ _STANDARD_INPUT = Path("-")
 @click.option("--kubeconfig", type=FILE, help="Start from a snapshot of this file's current cluster. Only reads.")
 @plugin_options
 @click.option("--seed", default=0, help="Decides among equally good nodes.")
-@click.option("--store", type=NEW_FILE, help="Record every attempt in this call log, for `explain`.")
+# KUBE_EXTENDER_STORE names a service's log, where a simulated attempt would pass for a real one.
+@click.option(
+    "--store",
+    type=NEW_FILE,
+    envvar="KUBE_EXTENDER_SIMULATE_STORE",
+    show_envvar=True,
+    help="Record every attempt in this call log, for `explain`.",
+)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 def simulate(
     files: Sequence[Path],

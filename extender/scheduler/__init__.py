@@ -4,12 +4,14 @@ from extender.scheduler.failures import Failure, FitError
 from extender.scheduler.observer import Observer
 from extender.scheduler.queue import SchedulingQueue
 from extender.scheduler.scheduler import Scheduler
+from extender.scheduler.transcript import Recording
 from extender.scheduler.unported import UnportedPlugins, unported_need
 
 __all__ = [
     "Failure",
     "FitError",
     "Observer",
+    "Recording",
     "Scheduler",
     "SchedulingQueue",
     "UnportedPlugins",

@@ -62,6 +62,7 @@ def test_a_variable_does_what_its_flag_does(monkeypatch, command, option, flag):
         ({"STORE": "a.db"}, "explain --url localhost:1", {"store": None}),
         ({"URL": "a", "SERVER_NAME": "a"}, "replay --plugin A", {"url": None, "server_name": None}),
         ({"PORT": "tcp://192.0.2.1:8888"}, "rewrite-config", {"port": None}),
+        ({"STORE": "a.db"}, "simulate", {"store": None}),
         ({"INSECURE": "true"}, "call", {"insecure": False}),
         ({"SKIP_VERIFY": "true"}, "serve", {"insecure": False}),
     ],
