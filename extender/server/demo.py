@@ -39,7 +39,7 @@ def play(service: Service, url: str) -> str:
             f"  curl {url}/api/v1/results/default/web-1",
             f"  curl {url}/api/v1/calls",
             f"  curl {url}/filter -H 'Content-Type: application/json' -d {request}",
-            "\nTo see a rule of your own at work, add --plugin mine.py:Mine. Ctrl-C stops the service.\n",
+            f"\nCtrl-C stops the service. To try a rule of your own: {program} serve --demo --plugin FILE.py:CLASS\n",
         ]
     )
 

@@ -6,7 +6,7 @@ items:
     apiVersion: v1
     metadata:
       name: node-a1
-      labels: {kubernetes.io/hostname: node-a1, topology.kubernetes.io/zone: zone-a, example.com/heat: "35"}
+      labels: {kubernetes.io/hostname: node-a1, topology.kubernetes.io/zone: zone-a, example.com/heat: "35", disk: ssd}
     status: &room
       allocatable: {cpu: "8", memory: 32Gi, pods: "110"}
   - kind: Node
@@ -25,7 +25,7 @@ items:
     apiVersion: v1
     metadata:
       name: node-b2
-      labels: {kubernetes.io/hostname: node-b2, topology.kubernetes.io/zone: zone-b, example.com/heat: "20"}
+      labels: {kubernetes.io/hostname: node-b2, topology.kubernetes.io/zone: zone-b, example.com/heat: "20", disk: ssd}
     status: *room
   - kind: Node
     apiVersion: v1

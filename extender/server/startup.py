@@ -25,10 +25,8 @@ class Running:
         for profile in self.service.engine.profiles.values():
             log.info("profile %s: %s", profile.scheduler_name, ", ".join(plugin.name for plugin in profile.plugins))
         backend = self.service.engine.backend
-        cluster = (
-            backend.client.server if isinstance(backend, LiveCluster) else "in memory, so a bind changes no real pod"
-        )
-        log.info("cluster: %s", cluster)
+        in_memory = "in memory, so a bind by the plugins changes no real pod"  # A proxied extender's does.
+        log.info("cluster: %s", backend.client.server if isinstance(backend, LiveCluster) else in_memory)
         if isinstance(self.service, Service):
             for index, extender in self.service.proxy.extenders.items():
                 log.info("proxying extender %d to %s", index, extender.name)
