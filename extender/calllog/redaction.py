@@ -24,9 +24,23 @@ _LAST_APPLIED = re.compile(rb'(last-applied-configuration"\s*+:\s*+)%s' % _STRIN
 
 def redact(body: bytes) -> bytes:
     """Replace literal env values and kubectl's copy of the manifest. A body with neither is returned as it is."""
+    return _without_env(_without_applied(body))
+
+
+def redact_own_call(request: bytes, reply: bytes) -> tuple[bytes, bytes]:
+    """The plugins' replies hold no pod, and only the request's nodes, so most need no search."""
+    cleaned = _without_applied(request)
+    return _without_env(cleaned), reply if cleaned is request else _without_applied(reply)
+
+
+def _without_applied(body: bytes) -> bytes:
     # Finding one byte is many times faster than finding a word, and most of a long list of names comes after both.
-    if body.find(b"last-applied-configuration", 0, body.rfind(b"/") + 32) >= 0:
-        body = _LAST_APPLIED.sub(lambda found: found[1] + MARK, body)
+    if body.find(b"last-applied-configuration", 0, body.rfind(b"/") + 32) < 0:
+        return body
+    return _LAST_APPLIED.sub(lambda found: found[1] + MARK, body)
+
+
+def _without_env(body: bytes) -> bytes:
     pieces: list[bytes | memoryview] = []
     done = 0
     for start in _possible_env_keys(body):

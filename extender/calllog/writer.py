@@ -13,7 +13,8 @@ import zstandard
 from extender.calllog.call import Call, Payload
 from extender.calllog.database import is_damage, open_for_writing, prepare_file
 from extender.calllog.encoding import encode_payload
-from extender.calllog.redaction import redact
+from extender.calllog.redaction import redact, redact_own_call
+from extender.wire.answer import EXTENDER_NAME
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +82,7 @@ class CallLog:
         """When this returns the call is committed, or its loss has been reported."""
         try:
             if self._redacting:
-                cleaned = Payload(redact(payload.request), redact(payload.reply), payload.records)
-                if cleaned[:2] != payload[:2]:
-                    call, payload = call._replace(redacted=True), cleaned
+                call, payload = _redacted(call, payload)
             data = encode_payload(payload)
             with self._lock:
                 if self._suspended and not self._was_removed():
@@ -217,3 +216,9 @@ class CallLog:
             self._disconnect()  # Its cached pages would hide a repair.
         if self._connection is not None and not self._closed.is_set():
             self._tune(self._connection)
+
+
+def _redacted(call: Call, payload: Payload) -> tuple[Call, Payload]:
+    given = payload.request, payload.reply
+    cleaned = redact_own_call(*given) if call.extender == EXTENDER_NAME else (redact(given[0]), redact(given[1]))
+    return (call, payload) if cleaned == given else (call._replace(redacted=True), Payload(*cleaned, payload.records))

@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.calllog.redaction import redact
+from extender.testing import node
+from tests.support.service import sent_pod
 
 APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -41,3 +43,12 @@ def test_secrets_are_found_anywhere_in_a_large_body(shift):
         return env + b" " * ((1 << 17) - len(b'"eNV": [{"name": "v", "value": "4711"}]') + shift + 3) + env * 9000
 
     assert redact(body(b"4711")) == body(b"[redacted]")
+
+
+def test_a_node_that_the_plugins_echo_is_redacted_in_the_log_alone(local):
+    applied, service = node("a"), local()
+    applied["metadata"]["annotations"] = {APPLIED: "4711"}
+    assert service.call("filter", Pod=sent_pod(), Nodes={"items": [applied]})["Nodes"]["items"] == [applied]
+    stored = service.get("/api/v1/calls/1").json
+    hidden = [stored[part]["Nodes"]["items"][0]["metadata"]["annotations"] for part in ("request", "reply")]
+    assert hidden == [{APPLIED: "[redacted]"}] * 2
