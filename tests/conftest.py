@@ -30,6 +30,13 @@ def plane(programs, tmp_path):
         yield running
 
 
+@pytest.fixture(scope="module")
+def shared_plane(programs, tmp_path_factory):
+    """One control plane for a whole module."""
+    with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
+        yield running
+
+
 @pytest.fixture
 def serve(tmp_path):
     """Starts `kube-extender serve` with the given flags."""

@@ -10,7 +10,6 @@ import pytest
 
 from extender.results import ANNOTATION_PREFIX
 from extender.testing import node, pod
-from tests.support.controlplane import ControlPlane
 from tests.support.releases import comparable
 from tests.support.server import COMMAND, Server
 from tests.support.waiting import until
@@ -27,12 +26,6 @@ class Held(Plugin):
             while not pathlib.Path("go").exists():
                 time.sleep(0.05)
 """
-
-
-@pytest.fixture(scope="module")
-def shared_plane(programs, tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
-        yield running
 
 
 @pytest.fixture

@@ -1,14 +1,7 @@
 import pytest
 
 from tests.faults.relay import Relay
-from tests.support.controlplane import ControlPlane
 from tests.support.waiting import until
-
-
-@pytest.fixture(scope="module")
-def shared_plane(programs, tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
-        yield running
 
 
 @pytest.fixture

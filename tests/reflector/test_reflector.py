@@ -12,15 +12,13 @@ from extender.reflector import Reflector
 from extender.reflector.tables import HISTORY, SELECTED_NODE
 from extender.results import ANNOTATION_PREFIX, ResultStore
 from extender.testing import node, pod
-from tests.support.controlplane import ControlPlane
 from tests.support.service import sent_pod, table
 from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
-def plane(programs, tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
-        yield running
+def plane(shared_plane):
+    return shared_plane
 
 
 class Interrupted(LiveCluster):
