@@ -21,7 +21,7 @@ from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster
 from extender.plugins import DefaultPreemption
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
-from extender.schedconfig.profiles import Entry, ProfileConfig, read_profiles
+from extender.schedconfig.profiles import Entry, ProfileConfig, profiles_or_default
 
 __all__ = ["open_engine"]
 
@@ -51,7 +51,7 @@ def open_engine(
     files = [Path(cluster)] if isinstance(cluster, str | Path) else [Path(each) for each in cluster]
     if kubeconfig and files:
         raise InputError("kubeconfig and cluster each give a cluster; choose one")
-    profiles = build_profiles(read_profiles(Path(profile)) if profile else [ProfileConfig()], plugins, STANDALONE)
+    profiles = build_profiles(profiles_or_default(profile), plugins, STANDALONE)
     if kubeconfig:
         engine = live_engine(profiles, ApiClient.from_kubeconfig(Path(kubeconfig)), watch_pods=True)
     else:
@@ -65,7 +65,7 @@ def open_engine(
 
 def extender_profiles(profile: Path | None, plugins: Sequence[PluginSpec]) -> list[Profile]:
     """What `serve` runs with these flags."""
-    configs = read_profiles(profile) if profile else [ProfileConfig()]
+    configs = profiles_or_default(profile)
     return build_profiles(configs, plugins or ([] if profile else ["PodTopologySpread"]), BEHIND_KUBE_SCHEDULER)
 
 

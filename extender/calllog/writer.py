@@ -19,7 +19,6 @@ from extender.wire.answer import EXTENDER_NAME
 log = logging.getLogger(__name__)
 
 _INSERT = f"INSERT INTO calls VALUES ({', '.join('?' * (len(Call._fields) + 1))})"
-_BYTES_UP_TO = "SELECT total(length(payload)) FROM calls WHERE id <= ?"
 _BUSY_SECONDS = 0.1
 _UPKEEP_SECONDS = 1.0
 _PRUNE_BATCH = 100
@@ -105,9 +104,10 @@ class CallLog:
         while not self._closed.is_set():
             with self._lock:
                 connection = self._connected()
-                if not (last := self._last_to_prune(connection, now)):
+                last, size = self._next_to_prune(connection, now)
+                if not last:
                     return
-                unchecked += connection.execute(_BYTES_UP_TO, (last,)).fetchone()[0]
+                unchecked += size
                 connection.execute("DELETE FROM calls WHERE id <= ?", (last,))
                 # Freed pages are reused, so the file needs to shrink only after its limit was lowered.
                 if self._bytes(connection, "page_count") > 1.25 * self._retention.max_bytes:
@@ -118,19 +118,20 @@ class CallLog:
                 unchecked = 0
             time.sleep(0)
 
-    def _last_to_prune(self, connection: sqlite3.Connection, now: float) -> int:
+    def _next_to_prune(self, connection: sqlite3.Connection, now: float) -> tuple[int, int]:
+        """The last id of the next batch, or 0, and the bytes of its payloads."""
         excess = (
             self._bytes(connection, "page_count")
             - self._bytes(connection, "freelist_count")
             - self._retention.max_bytes
         )
-        last = 0
+        last = freed = 0
         oldest = connection.execute("SELECT id, time, length(payload) FROM calls ORDER BY id LIMIT ?", (_PRUNE_BATCH,))
         for call_id, called_at, size in oldest.fetchall():
-            if excess <= 0 and called_at >= now - self._retention.max_seconds:
+            if freed >= excess and called_at >= now - self._retention.max_seconds:
                 break
-            last, excess = call_id, excess - size
-        return last
+            last, freed = call_id, freed + size
+        return last, freed
 
     @staticmethod
     def _bytes(connection: sqlite3.Connection, pages: str) -> int:
@@ -150,7 +151,7 @@ class CallLog:
             finally:
                 self._checkpoint()  # Even a log that cannot be pruned.
         except Exception as error:
-            if is_damage(error) or isinstance(error, _LongReader):
+            if _makes_writing_harmful(error):
                 with self._lock:
                     self._report(error)
             elif str(error) != self._upkeep_error:
@@ -211,11 +212,15 @@ class CallLog:
         if str(error) != self.error:
             log.error("%s: calls are not being recorded, but scheduling goes on: %s", self.path, error)
         self.error = str(error)
-        self._suspended |= is_damage(error) or isinstance(error, _LongReader)
+        self._suspended |= _makes_writing_harmful(error)
         if is_damage(error):
             self._disconnect()  # Its cached pages would hide a repair.
         if self._connection is not None and not self._closed.is_set():
             self._tune(self._connection)
+
+
+def _makes_writing_harmful(error: Exception) -> bool:
+    return is_damage(error) or isinstance(error, _LongReader)
 
 
 def _redacted(call: Call, payload: Payload) -> tuple[Call, Payload]:

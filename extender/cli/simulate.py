@@ -19,7 +19,7 @@ from extender.errors import InputError
 if TYPE_CHECKING:
     from extender.cluster.manifests import Manifest
     from extender.engine.profile import Profile
-    from extender.scheduler.transcript import Recording
+    from extender.scheduler import Recording
 
 _LONG_RUN_SECONDS = 0.5
 _STANDARD_INPUT = Path("-")
@@ -59,12 +59,12 @@ def simulate(
     from extender.cli.terminal import print_json
     from extender.cluster.manifests import read_manifests
     from extender.kube.client import ApiClient
-    from extender.schedconfig.profiles import ProfileConfig, read_profiles
+    from extender.schedconfig.profiles import profiles_or_default
     from extender.simulation.simulation import Simulation
 
     with ExitStack() as stack:
         warnings = stack.enter_context(_warnings())
-        configs = read_profiles(profile) if profile else [ProfileConfig()]
+        configs = profiles_or_default(profile)
         profiles = assembly.build_profiles(configs, plugins, assembly.STANDALONE)
         manifests = [
             each for file in files for each in (_piped() if file == _STANDARD_INPUT else read_manifests([file]))
@@ -116,14 +116,14 @@ def _warnings() -> Iterator[dict[str, None]]:
 @contextmanager
 def _recording(store: Path, profiles: "Sequence[Profile]") -> "Iterator[Recording]":
     from extender.calllog.writer import CallLog, Retention
+    from extender.engine.profile import score_weights
     from extender.results import ResultStore
-    from extender.scheduler.transcript import Recording
+    from extender.scheduler import Recording
 
-    weights = {name: weight for profile in profiles for name, weight in profile.weights.items()}
     # The file may be a server's log, whose limits are not ours to enforce.
     with closing(CallLog(store, Retention(sys.maxsize, float("inf")))) as log:
         log.start()
-        yield Recording(ResultStore(weights), log)
+        yield Recording(ResultStore(score_weights(profiles)), log)
 
 
 @contextmanager

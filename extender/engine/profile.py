@@ -1,6 +1,6 @@
 """The plugins that run for one scheduler name, put together by kube-scheduler's rules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,6 +30,10 @@ class Profile:
     @cached_property
     def reads_pods(self) -> bool:
         return any(map(reads_placed_pods, self.plugins))
+
+
+def score_weights(profiles: Iterable[Profile]) -> dict[str, int]:
+    return {name: weight for profile in profiles for name, weight in profile.weights.items()}
 
 
 def build_profile(

@@ -69,11 +69,10 @@ class ApiClient:
             return self._open(method, path, body, query, CALL_SECONDS, stream=False).data
 
     def stream(self, path: str, query: Mapping[str, object], silence_seconds: float) -> Iterator[list[bytes]]:
-        """The lines of a reply, in the batches that they arrive in. An empty batch comes with the headers."""
+        """The lines of a reply, in the batches that they arrive in."""
         with self._translating_errors():
             reply = self._open("GET", path, None, query, silence_seconds, stream=True)
             try:
-                yield []
                 partial = b""
                 while chunk := reply.read1(1 << 16):
                     *lines, partial = (partial + chunk).split(b"\n")

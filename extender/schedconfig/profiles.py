@@ -87,6 +87,10 @@ _FOR_KUBE_SCHEDULER = (
 _CONFIG = _Strict.from_dict({"profiles": fields.List(_PROFILE), **{key: fields.Raw() for key in _FOR_KUBE_SCHEDULER}})
 
 
+def profiles_or_default(path: str | Path | None) -> list[ProfileConfig]:
+    return read_profiles(Path(path)) if path else [ProfileConfig()]
+
+
 def read_profiles(path: Path) -> list[ProfileConfig]:
     documents = [each for each in parse_documents(read_file(path), str(path)) if isinstance(each, dict)]
     configs = [each for each in documents if each.get("kind") == KIND or ("kind" not in each and "profiles" in each)]

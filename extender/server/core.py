@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from extender.calllog.reader import CallReader
 from extender.calllog.writer import CallLog, Retention
 from extender.engine.engine import Engine
+from extender.engine.profile import score_weights
 from extender.engine.timing import HookTimes
 from extender.kube.client import ApiClient
 from extender.reflector import Reflector
@@ -19,9 +20,7 @@ from extender.server.watchdog import Watchdog
 class Core:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine = engine
-        self.results = ResultStore(
-            {name: weight for profile in engine.profiles.values() for name, weight in profile.weights.items()}
-        )
+        self.results = ResultStore(score_weights(engine.profiles.values()))
         retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
         self.log = CallLog(settings.store, retention, redacting=settings.redact)
         self.calls = CallReader(settings.store)

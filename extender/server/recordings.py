@@ -4,6 +4,7 @@ import msgspec
 from flask import Flask, Response, request
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
+from extender.calllog.reader import LARGEST_ID
 from extender.errors import field_errors
 from extender.results.annotations import render
 from extender.server.core import Core
@@ -12,14 +13,13 @@ from extender.server.responses import error_response, json_response
 from extender.wire.answer import VERBS
 
 MOST_CALLS = 1000
-_LARGEST_ID = 2**63 - 1
 
 
 class _CallsQuery(Schema):
     namespace = fields.String()
     pod = fields.String()
     verb = fields.String(validate=validate.OneOf(VERBS))
-    after = fields.Integer(validate=validate.Range(0, _LARGEST_ID))
+    after = fields.Integer(validate=validate.Range(0, LARGEST_ID))
     limit = fields.Integer(validate=validate.Range(min=1), load_default=100)
 
 
@@ -39,7 +39,7 @@ def add_routes(app: Flask, service: Core) -> None:
         query["limit"] = min(query["limit"], MOST_CALLS)
         return json_response({"items": [call.as_json() for call in service.calls.calls(**query)]})
 
-    @app.get(f"/api/v1/calls/<int(max={_LARGEST_ID}):call_id>")
+    @app.get(f"/api/v1/calls/<int(max={LARGEST_ID}):call_id>")
     def call(call_id: int) -> Response:
         if (found := service.calls.call(call_id)) is None:
             return error_response(404, f"there is no call {call_id}; it may have been pruned")

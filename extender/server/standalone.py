@@ -9,9 +9,8 @@ from extender import assembly
 from extender.errors import InputError
 from extender.kube.lease import Lease
 from extender.schedconfig.profiles import ProfileConfig, read_profiles
-from extender.scheduler import UnportedPlugins
+from extender.scheduler import Recording, UnportedPlugins
 from extender.scheduler.campaign import Campaign
-from extender.scheduler.transcript import Recording
 from extender.server.core import Core, connect
 from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 from extender.wire.answer import EXTENDER_NAME

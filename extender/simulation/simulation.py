@@ -13,8 +13,7 @@ from extender.engine.engine import Engine
 from extender.engine.profile import Profile
 from extender.kube.client import ApiClient
 from extender.model.pod import Pod, PodInfo
-from extender.scheduler import Failure, Observer, Scheduler
-from extender.scheduler.transcript import Recording
+from extender.scheduler import Failure, Observer, Recording, Scheduler
 from extender.simulation.admission import Admission
 from extender.simulation.budgets import Budget
 from extender.simulation.cautions import warn_of_doubts

@@ -21,7 +21,7 @@ from extender.framework.records import Note, Record, discard
 from extender.framework.status import Status
 from extender.model.node import Node
 from extender.model.pod import Pod, PodInfo
-from extender.schedconfig.profiles import ProfileConfig, parse_profiles, read_profiles
+from extender.schedconfig.profiles import parse_profiles, profiles_or_default
 from extender.testing.outcome import Outcome
 
 Json = Mapping[str, Any]
@@ -45,7 +45,7 @@ class Sandbox:
         if isinstance(profile, Mapping):
             configs = parse_profiles({"profiles": [profile]}, "profile")
         else:
-            configs = read_profiles(Path(profile)) if profile else [ProfileConfig()]
+            configs = profiles_or_default(profile)
         profiles = assembly.build_profiles(configs, plugins, assembly.BEHIND_KUBE_SCHEDULER)
         self._engine = assembly.memory_engine(profiles, ())
         assert isinstance(self._engine.backend, MemoryCluster)

@@ -5,8 +5,7 @@ import pytest
 from extender import Code, Nomination, Plugin, Pod, Status
 from extender.engine.clock import RealClock
 from extender.results import ResultStore
-from extender.scheduler import FitError, unported_need
-from extender.scheduler.transcript import Recording
+from extender.scheduler import FitError, Recording, unported_need
 from extender.testing import node, nodes, pod, pods
 from tests.support.service import table
 from tests.support.waiting import until
