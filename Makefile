@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KUBE_VERSIONS ?= 1.29.4 1.32.3
 
-.PHONY: run test test-versions lint bench
+.PHONY: run test test-quick test-versions lint bench
 
 run: $(VENV)/.installed
 	$(BIN)/kube-extender serve --demo $(ARGS)
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest $(ARGS)
+
+test-quick: $(VENV)/.installed-test
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not control_plane and not browser" $(ARGS)
 
 # CI=true makes a version that cannot be installed a failure, not a skip. $KUBE_BIN would stand in for every version.
 test-versions: $(VENV)/.installed-test

@@ -11,8 +11,8 @@ from benchmarks.clusters import HOST
 from benchmarks.measuring import Figure, memory_megabytes
 from extender import Pod
 from extender.plugins.registry import DEFAULT_WEIGHTS
-from extender.server.service import Service
-from extender.server.settings import Settings
+from extender.service.serve import ServeProcess
+from extender.service.settings import Settings
 
 NODES, PODS, ALIVE = 100, 100_000, 500
 WARM = 40_000
@@ -23,7 +23,7 @@ PLUGINS = [plugin.name for plugin in DEFAULT_WEIGHTS if plugin.name != "DefaultP
 def run(folder: Path) -> Iterator[Figure]:
     """In this process and on an in-memory cluster, since an API server would need most of an hour."""
     cluster = clusters.write_list(folder / "cluster.json", map(clusters.node, range(NODES)))
-    service = Service(Settings(folder / "calls.db", store_max_bytes=50 << 20, cluster=[cluster], plugins=PLUGINS))
+    service = ServeProcess(Settings(folder / "calls.db", store_max_bytes=50 << 20, cluster=[cluster], plugins=PLUGINS))
     service.start()
     try:
         for number in range(PODS):

@@ -7,7 +7,7 @@ from typing import Any
 from flask import Flask, request
 from gunicorn.app.base import BaseApplication
 
-from extender.server.listening import Address, listen
+from extender.server.access import Address, listen
 from tests.support.server import Server
 
 app = Flask(__name__)

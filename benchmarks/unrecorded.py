@@ -2,8 +2,8 @@
 
 from unittest import mock
 
-from extender.calllog.writer import CallLog
 from extender.cli import main
+from extender.recording.calllog.writer import CallLog
 
 if __name__ == "__main__":
     with mock.patch.object(CallLog, "append", lambda *_: None):

@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from extender.cluster.cache import Cache
+from extender.cluster.cache import PODS, Cache, Needs
 from extender.cluster.manifests import Manifest, read_manifests
 from extender.cluster.memory import MemoryCluster
-from extender.cluster.needs import PODS, Needs
 from extender.engine.clock import Clock, VirtualClock
 from extender.engine.engine import Engine
 from extender.engine.loading import Catalog
@@ -21,7 +20,7 @@ from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster
 from extender.plugins import DefaultPreemption
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
-from extender.schedconfig.profiles import Entry, ProfileConfig, profiles_or_default
+from extender.schedconfig.profiles import PluginEntry, ProfileConfig, profiles_or_default
 
 __all__ = ["open_engine"]
 
@@ -77,8 +76,8 @@ def build_profiles(
         each if isinstance(each, str) else catalog.add(each if isinstance(each, type) else type(each)).name
         for each in plugins
     ]
-    added = [Entry(spec, f"--plugin {spec}", _WEIGHTS.get(spec, 0)) for spec in specs]
-    inherited = [Entry(name, "the base set", _WEIGHTS[name]) for name in base]
+    added = [PluginEntry(spec, f"--plugin {spec}", _WEIGHTS.get(spec, 0)) for spec in specs]
+    inherited = [PluginEntry(name, "the base set", _WEIGHTS[name]) for name in base]
     ready = [each for each in plugins if isinstance(each, Plugin)]
     profiles = [build_profile(config, catalog, inherited, added, ready) for config in configs]
     if base == BEHIND_KUBE_SCHEDULER:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support.browser import chromium, find_chromium
 from tests.support.controlplane import ControlPlane
 from tests.support.programs import Unavailable, control_plane_programs
 from tests.support.server import Server
@@ -12,6 +13,14 @@ from tests.support.service import LocalService
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """A test is marked by the fixtures that it uses, so that no mark can be forgotten."""
+    for item in items:
+        for fixture, mark in (("programs", "control_plane"), ("browser", "browser")):
+            if fixture in item.fixturenames:
+                item.add_marker(mark)
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +43,14 @@ def plane(programs, tmp_path):
 def shared_plane(programs, tmp_path_factory):
     """One control plane for a whole module."""
     with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        pytest.skip("there is no `chromium` on PATH; install it, or name a browser in CHROMIUM")
+    with chromium() as running:
         yield running
 
 

@@ -4,13 +4,12 @@ from typing import Any
 
 import click
 
-from extender.analysis.text import visible
 from extender.cli.browse import browse
 from extender.cli.call import call
 from extender.cli.calls import calls
 from extender.cli.doctor import doctor
-from extender.cli.environment import read_flags_from_environment
 from extender.cli.explain import explain
+from extender.cli.options.environment import read_flags_from_environment
 from extender.cli.plugins import plugins
 from extender.cli.replay import replay
 from extender.cli.rewrite_config import rewrite_config
@@ -18,6 +17,7 @@ from extender.cli.schedule import schedule
 from extender.cli.serve import serve
 from extender.cli.simulate import simulate
 from extender.errors import InputError
+from extender.text import visible
 
 
 class _BadInput(click.ClickException):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from extender.cli.serving import DEFAULT_STORE, server_options
-from extender.cli.values import NEW_FILE
+from extender.cli.options.serving import DEFAULT_STORE, server_options
+from extender.cli.options.values import NEW_FILE
 from extender.server.access import Access
 
 
@@ -14,9 +14,9 @@ from extender.server.access import Access
 @server_options("127.0.0.1:8889")
 def browse(store: Path, access: Access) -> None:
     """Serve the read-only pages for a call log, with no cluster and no plugins."""
-    from extender.analysis.sources import StoreSource
-    from extender.server.pages.browsing import Browsing
-    from extender.server.runner import run
+    from extender.explain.sources import StoreSource
+    from extender.server.app import Browsing
+    from extender.server.gunicorn.runner import run
 
     reader = StoreSource(store)
     run(access, lambda url: Browsing(reader, url))

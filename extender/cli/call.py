@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from extender.analysis.text import milliseconds, some
-from extender.cli.target import VERBS, TargetFlags, target_options, warnings_shown
+from extender.cli.options.client import VERBS, TargetFlags, target_options, warnings_shown
+from extender.text import milliseconds, some
 
 _MOST_ROWS = 10
 
@@ -30,11 +30,10 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
     """
     import json
 
-    from extender.analysis.sending.composing import Choices, compose
-    from extender.analysis.sending.inputs import read_inputs
-    from extender.analysis.sending.trial import Trial
-    from extender.cli.terminal import print_json
+    from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
+    from extender.replay.requests import Choices, compose, read_inputs
+    from extender.replay.targets import Trial
 
     flags, choices = TargetFlags(given), Choices(given["pod"], given["nodes"], given["victims"], given["names"])
     if not files and not choices.pod:
@@ -61,7 +60,7 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
 
 
 def _show(result: dict[str, Any]) -> None:
-    from extender.cli.terminal import indented, new_console, table, text
+    from extender.cli.views.terminal import indented, new_console, table, text
 
     console = new_console()
     console.print(text((result["verdict"], "bold green" if result["ok"] else "bold red")))

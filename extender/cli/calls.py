@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from extender.cli.source_flags import Command, open_source, output_flag, source_flags, split_pod
-from extender.cli.values import DURATION, NEW_FILE
+from extender.cli.options.client import Command, open_source, output_flag, source_flags, split_pod
+from extender.cli.options.values import DURATION, NEW_FILE
 from extender.errors import InputError
 
 if TYPE_CHECKING:
-    from extender.analysis.sources import Source
-    from extender.calllog.call import Call
-    from extender.calllog.reader import Conditions
+    from extender.explain.sources import Source
+    from extender.recording.calllog.call import Call
+    from extender.recording.calllog.reader import Conditions
 
 _POLL_SECONDS = 0.25
 _PAGE = 1000
@@ -66,7 +66,7 @@ def calls(ctx: click.Context, /, limit: int, follow: bool, output: str, **given:
     if ctx.invoked_subcommand:
         _hand_down(ctx, ctx.invoked_subcommand)
         return
-    from extender.cli.call_views import CallList
+    from extender.cli.views.calls import CallList
 
     source, conditions = open_source(given), _conditions(**given)
     listing = CallList(as_json=output == "json")
@@ -116,8 +116,8 @@ def _hand_down(ctx: click.Context, name: str) -> None:
 @output_flag
 def show(call_id: int, output: str, **source: Any) -> None:
     """Show one call with its request, its reply and each plugin's results."""
-    from extender.calllog.lines import from_line
-    from extender.cli.call_views import show_call
+    from extender.cli.views.calls import show_call
+    from extender.recording.calllog.export import from_line
 
     if not (lines := list(open_source(source).lines(after=call_id - 1, before=call_id + 1))):
         raise InputError(f"there is no call {call_id}; it may have been pruned")
@@ -144,6 +144,6 @@ def export(**given: Any) -> None:
 @click.option("--store", type=NEW_FILE, required=True, help="The call log to create.")
 def import_(file: Any, store: Path) -> None:
     """Make a new call log from the JSON Lines in FILE, or on standard input if that is `-`."""
-    from extender.calllog.transfer import import_lines
+    from extender.recording.calllog.export import import_lines
 
     click.echo(f"Calls imported: {import_lines(file, file.name, store):,}", err=True)

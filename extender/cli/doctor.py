@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from extender.analysis.text import counted
-from extender.cli.values import FILE, NEW_FILE
+from extender.cli.options.values import FILE, NEW_FILE
+from extender.text import counted
 
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 
@@ -31,10 +31,10 @@ def doctor(file: Path, original: Path | None, store: Path | None, last: int, str
     """
     import sys
 
-    from extender.analysis.doctor import examine
-    from extender.calllog.reader import CallReader
-    from extender.cli.terminal import print_json
+    from extender.cli.views.terminal import print_json
+    from extender.doctor.doctor import examine
     from extender.documents import to_utf8
+    from extender.recording.calllog.reader import CallReader
     from extender.schedconfig.reading import find_configs, read_configs
 
     if str(file) == "-":
@@ -51,7 +51,7 @@ def doctor(file: Path, original: Path | None, store: Path | None, last: int, str
 
 
 def _show(report: dict[str, Any]) -> None:
-    from extender.cli.terminal import indented, new_console, table, text
+    from extender.cli.views.terminal import indented, new_console, table, text
 
     console = new_console()
     for finding in report["findings"]:

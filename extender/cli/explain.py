@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from extender.cli.source_flags import open_source, output_flag, source_flags, split_pod
+from extender.cli.options.client import open_source, output_flag, source_flags, split_pod
 
 
 @click.command(short_help="Say why a pod is where it is, or nowhere.")
@@ -20,8 +20,8 @@ def explain(name: str, attempt: int, node: str, output: str, **source: Any) -> N
     """
     import msgspec
 
-    from extender.cli.explanation import show_explanation
-    from extender.cli.terminal import print_json
+    from extender.cli.views.explanation import show_explanation
+    from extender.cli.views.terminal import print_json
 
     namespace, pod = split_pod(name)
     explanation = open_source(source).explain(namespace or "default", pod, attempt, node.strip())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def plugins(specs: tuple[str, ...], output: str) -> None:
     """List the built-in and installed plugins, or describe each SPEC, which is written as for `serve --plugin`."""
-    from extender.cli.inventory import inventory
+    from extender.cli.views.plugins import inventory
 
     # Loading a plugin runs its module, which may print.
     with redirect_stdout(sys.stderr):

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from extender.analysis.text import counted, some
-from extender.cli.serving import DEFAULT_STORE
-from extender.cli.target import VERBS, TargetFlags, target_options, warnings_shown
-from extender.cli.values import NEW_FILE
+from extender.cli.options.client import VERBS, TargetFlags, target_options, warnings_shown
+from extender.cli.options.serving import DEFAULT_STORE
+from extender.cli.options.values import NEW_FILE
+from extender.text import counted, some
 
 _MOST_PODS = 20
 _MOST_LINES = 8
@@ -43,19 +43,20 @@ def replay(
 
     An extender that keeps state answers from today's cluster, and some extenders reserve devices in filter.
     """
-    from extender.analysis import replay as replaying
-    from extender.calllog.reader import CallReader
-    from extender.cli.terminal import print_json
+    from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
+    from extender.recording.calllog.reader import CallReader
+    from extender.replay.replay import CallSelection
+    from extender.replay.replay import replay as replay_calls
 
     flags = TargetFlags(given)
     flags.check("cluster")
     if "bind" in verbs and not bind:
         raise click.UsageError("--verb bind also needs --bind, since a live extender would bind real pods")
     wanted = [verb for verb in verbs or VERBS if verb in flags.paths()]
-    selection = replaying.Selection(extender, pod, wanted, last, bind)
+    selection = CallSelection(extender, pod, wanted, last, bind)
     with warnings_shown(), flags.open(read_manifests(flags.cluster)) as target:
-        report = replaying.replay(CallReader(store), selection, target).as_json()
+        report = replay_calls(CallReader(store), selection, target).as_json()
     if output == "json":
         print_json(report)
     else:
@@ -64,7 +65,7 @@ def replay(
 
 
 def _show(report: dict[str, Any]) -> None:
-    from extender.cli.terminal import indented, new_console, table, text
+    from extender.cli.views.terminal import indented, new_console, table, text
 
     console, pods = new_console(), report["changedPods"]
     calls = f"{counted(report['replayed'], 'call')} to {report['extender']}"

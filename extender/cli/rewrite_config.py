@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from extender.cli.values import HOST_NAME, REMOTE_FILE
+from extender.cli.options.values import HOST_NAME, REMOTE_FILE
 from extender.errors import InputError
 
 DEFAULT_PORT = 8888
@@ -39,8 +39,8 @@ def rewrite_config(
     Give the result to kube-scheduler, and the untouched FILE to `serve --proxy`.
     """
     from extender.documents import to_utf8
-    from extender.schedconfig import rewriting
-    from extender.schedconfig.saving import replace_keeping_original
+    from extender.schedconfig.rewrite.file import replace_keeping_original
+    from extender.schedconfig.rewrite.file import rewrite_config as rewritten
 
     tls = _tls_config(tls_flags)
     base_url = _base_url(port, url, "https" if tls else "http")
@@ -49,7 +49,7 @@ def rewrite_config(
     source = "standard input" if file == "-" else file
     original = _read(file)
     before = to_utf8(original, source)
-    result = rewriting.rewrite_config(before.decode(), base_url, tls=tls, add_plugins=add_plugins, source=source)
+    result = rewritten(before.decode(), base_url, tls=tls, add_plugins=add_plugins, source=source)
     after, notes = result.text.encode(), list(result.notes)
     if after == before:
         notes.append("Nothing needed changing.")
@@ -72,7 +72,7 @@ def _tls_config(flags: dict[str, str | None]) -> dict[str, str]:
 
 
 def _base_url(port: int | None, url: str | None, local_scheme: str) -> str:
-    from extender.schedconfig.redirecting import local_url, parse_base_url
+    from extender.schedconfig.rewrite.entries import local_url, parse_base_url
 
     if url is None:
         return local_url(port or DEFAULT_PORT, local_scheme)

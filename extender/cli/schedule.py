@@ -5,10 +5,16 @@ from typing import Any
 
 import click
 
-from extender.cli.serving import DEFAULT_STORE, connection_options, plugin_options, recording_options, run_server
-from extender.cli.values import DURATION
+from extender.cli.options.serving import (
+    DEFAULT_STORE,
+    connection_options,
+    plugin_options,
+    recording_options,
+    run_server,
+)
+from extender.cli.options.values import DURATION
 from extender.server.access import Access
-from extender.server.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
+from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 
 
 @click.command(context_settings={"show_default": True})

@@ -7,10 +7,16 @@ from typing import Any
 
 import click
 
-from extender.cli.serving import DEFAULT_STORE, connection_options, plugin_options, recording_options, run_server
-from extender.cli.values import FILE, FILE_OR_FOLDER
+from extender.cli.options.serving import (
+    DEFAULT_STORE,
+    connection_options,
+    plugin_options,
+    recording_options,
+    run_server,
+)
+from extender.cli.options.values import FILE, FILE_OR_FOLDER
 from extender.server.access import Access
-from extender.server.settings import Settings
+from extender.service.settings import Settings
 
 
 @click.command(context_settings={"show_default": True})

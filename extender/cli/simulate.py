@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from extender.analysis.text import visible
-from extender.cli.serving import plugin_options
-from extender.cli.values import FILE, NEW_FILE
+from extender.cli.options.serving import plugin_options
+from extender.cli.options.values import FILE, NEW_FILE
 from extender.errors import InputError
+from extender.text import visible
 
 if TYPE_CHECKING:
     from extender.cluster.manifests import Manifest
@@ -55,8 +55,8 @@ def simulate(
     if not files and not kubeconfig:
         raise click.UsageError("give at least one FILE, or --kubeconfig")
     from extender import assembly
-    from extender.cli.placements import print_outcome
-    from extender.cli.terminal import print_json
+    from extender.cli.views.placements import print_outcome
+    from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
     from extender.kube.client import ApiClient
     from extender.schedconfig.profiles import profiles_or_default
@@ -115,8 +115,8 @@ def _warnings() -> Iterator[dict[str, None]]:
 
 @contextmanager
 def _recording(store: Path, profiles: "Sequence[Profile]") -> "Iterator[Recording]":
-    from extender.calllog.writer import CallLog, Retention
     from extender.engine.profile import score_weights
+    from extender.recording.calllog.writer import CallLog, Retention
     from extender.results import ResultStore
     from extender.scheduler import Recording
 

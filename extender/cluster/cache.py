@@ -1,25 +1,64 @@
-"""The cache of nodes, pods and whatever else plugins watch."""
+"""The cache of nodes, pods and whatever else the enabled plugins read."""
 
 import logging
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import msgspec
 
-from extender.cluster.needs import Needs
 from extender.cluster.pods import PodStore
 from extender.cluster.table import Table
 from extender.cluster.view import ClusterView, ObjectsByNamespace
+from extender.errors import InputError
+from extender.framework.plugin import Plugin
 from extender.model.node import Node, decode_node
-from extender.model.objects import KubeObject, decode_object
+from extender.model.objects import KubeObject, Watch, decode_object
 from extender.model.pod import PodInfo, decode_cluster_pod
 
 log = logging.getLogger(__name__)
 
+NODES, PODS = Watch("Node"), Watch("Pod")
+
 Item: TypeAlias = Node | PodInfo | KubeObject
 Listener: TypeAlias = Callable[[str, Any, Any], None]
 """Called under the lock with a kind, the old object or None, and the new one or None."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    watches: Mapping[str, Watch] = field(default_factory=lambda: {"Node": NODES})
+    reads_pods: bool = False
+    pod_annotations: frozenset[str] = frozenset()
+
+    @staticmethod
+    def of(plugins: Iterable[Plugin]) -> "Needs":
+        watches, reads_pods, annotations = {"Node": NODES}, False, set[str]()
+        for plugin in plugins:
+            reads_pods |= reads_placed_pods(plugin)
+            annotations.update(plugin.pod_annotations)
+            # These hooks must hear of deleted pods, or be shown victims of which only the UID is sent.
+            if reads_pods or any(map(plugin.implements, ("permit", "review_victims"))):
+                watches["Pod"] = PODS
+            for wanted in plugin.watches:
+                try:
+                    watch = Watch(wanted) if isinstance(wanted, str) else wanted
+                except InputError as error:
+                    raise InputError(f"{plugin.name}.watches: {error}") from None
+                watches[watch.kind] = _merged(watches.get(watch.kind, watch), watch)
+        return Needs(watches, reads_pods, frozenset(annotations))
+
+
+def reads_placed_pods(plugin: Plugin) -> bool:
+    return plugin.reads_pods or bool(plugin.pod_annotations) or "Pod" in plugin.watches
+
+
+def _merged(one: Watch, other: Watch) -> Watch:
+    if one.group_version != other.group_version:
+        raise InputError(f"plugins watch {one.kind} in both {one.group_version} and {other.group_version}")
+    fields = tuple(sorted({*one.fields, *other.fields})) if one.fields and other.fields else ()
+    return msgspec.structs.replace(one, fields=fields)
 
 
 def key_of(item: Item) -> Hashable:

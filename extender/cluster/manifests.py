@@ -21,7 +21,7 @@ class _Name(msgspec.Struct, gc=False):
     name: object = None
 
 
-class _Header(schema.Part, frozen=True):
+class _Header(schema.Partial, frozen=True):
     api_version: str = ""
     kind: str = ""
     metadata: _Name | None = None

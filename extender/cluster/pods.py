@@ -11,12 +11,12 @@ from extender.cluster.table import Table
 from extender.cluster.tallies import Tallies
 from extender.model.pod import Pod, PodInfo
 
-RESERVATION_SECONDS = 120.0
+ASSUMED_SECONDS = 120.0
 """How long a pod that we bound keeps its place without the watch confirming it."""
 
 
 @dataclass(eq=False)
-class Reservation:
+class Assumption:
     """One attempt's claim on a node. Only its holder can release it."""
 
     uid: str
@@ -35,94 +35,94 @@ class PodStore:
         self.lag: Callable[[], float] = lambda: 0.0
         """How far the watch is behind. One that is down cannot be expected to confirm anything."""
         self._table = table
-        self._reservations: dict[str, Reservation] = {}
-        self._presumed: dict[str, tuple[Reservation, PodInfo]] = {}
-        self._expiries: deque[tuple[float, Reservation]] = deque()
+        self._assumptions: dict[str, Assumption] = {}
+        self._presumed: dict[str, tuple[Assumption, PodInfo]] = {}
+        self._expiries: deque[tuple[float, Assumption]] = deque()
 
     def observed(self, uid: str) -> PodInfo | None:
         """The pod as the cluster last reported it."""
-        return self.pending.get(uid) or (None if uid in self._reservations else self.placed.get(uid))
+        return self.pending.get(uid) or (None if uid in self._assumptions else self.placed.get(uid))
 
     def observed_uids(self) -> set[str]:
-        return (self.placed.keys() - self._reservations.keys()) | self.pending.keys()
+        return (self.placed.keys() - self._assumptions.keys()) | self.pending.keys()
 
     def bound_node(self, uid: str) -> str | None:
-        reservation = self._reservations.get(uid)
+        assumption = self._assumptions.get(uid)
         pod = self.placed.get(uid)
-        return pod.node_name if pod and (reservation is None or reservation.bound) else None
+        return pod.node_name if pod and (assumption is None or assumption.bound) else None
 
     def put(self, pod: PodInfo) -> None:
         if isinstance(pod, Pod) and not pod.node_name:
             self.pending[pod.uid] = pod
-            if pod.uid not in self._reservations:
+            if pod.uid not in self._assumptions:
                 self._place(pod.uid, None)
         else:
             self.pending.pop(pod.uid, None)
-            self._reservations.pop(pod.uid, None)
+            self._assumptions.pop(pod.uid, None)
             self._presumed.pop(pod.uid, None)
             self._place(pod.uid, pod)
 
     def remove(self, uid: str) -> None:
         self.pending.pop(uid, None)
-        self._reservations.pop(uid, None)
+        self._assumptions.pop(uid, None)
         self._presumed.pop(uid, None)
         self._place(uid, None)
 
-    def reserve(self, pod: PodInfo) -> Reservation:
-        reservation = self._reservations[pod.uid] = Reservation(pod.uid)
+    def assume(self, pod: PodInfo) -> Assumption:
+        assumption = self._assumptions[pod.uid] = Assumption(pod.uid)
         self._place(pod.uid, pod)
-        return reservation
+        return assumption
 
-    def amend_reservation(self, pod: PodInfo, annotations: frozenset[str]) -> None:
-        if pod.uid in self._reservations and pod.uid in self.placed:  # Its own next attempt takes it off the node.
+    def amend_assumed(self, pod: PodInfo, annotations: frozenset[str]) -> None:
+        if pod.uid in self._assumptions and pod.uid in self.placed:  # Its own next attempt takes it off the node.
             self._place(pod.uid, pod.placed_on(self.placed[pod.uid].node_name, annotations))
 
-    def release(self, reservation: Reservation) -> None:
-        uid = reservation.uid
-        if uid in self._presumed and self._presumed[uid][0] is reservation:
+    def forget(self, assumption: Assumption) -> None:
+        uid = assumption.uid
+        if uid in self._presumed and self._presumed[uid][0] is assumption:
             del self._presumed[uid]
-        if self._reservations.get(uid) is not reservation:
+        if self._assumptions.get(uid) is not assumption:
             return
         if uid in self._presumed:
-            self._reservations[uid], pod = self._presumed[uid]
+            self._assumptions[uid], pod = self._presumed[uid]
             self._place(uid, pod)
         else:
-            del self._reservations[uid]
+            del self._assumptions[uid]
             self._place(uid, None)
 
     def presume(self, pod: PodInfo) -> None:
         """A reserved pod's failed bind may have taken effect. Between attempts it counts, until the watch tells."""
-        if pod.uid in self._reservations:
-            reservation = Reservation(pod.uid)
-            self._presumed[pod.uid] = reservation, pod
-            self._expiries.append((time.monotonic() + RESERVATION_SECONDS, reservation))
+        if pod.uid in self._assumptions:
+            assumption = Assumption(pod.uid)
+            self._presumed[pod.uid] = assumption, pod
+            self._expiries.append((time.monotonic() + ASSUMED_SECONDS, assumption))
 
-    def mark_bound(self, reservation: Reservation) -> None:
-        reservation.bound = True
-        self._expiries.append((time.monotonic() + RESERVATION_SECONDS, reservation))
+    def finish_binding(self, assumption: Assumption) -> None:
+        assumption.bound = True
+        self._expiries.append((time.monotonic() + ASSUMED_SECONDS, assumption))
 
     def expire(self, now: float) -> None:
         while self._expiries:
-            deadline, reservation = self._expiries[0]
-            unconfirmed = reservation.uid in self._reservations or reservation.uid in self._presumed
+            deadline, assumption = self._expiries[0]
+            unconfirmed = assumption.uid in self._assumptions or assumption.uid in self._presumed
             if unconfirmed and deadline > now - self.lag():
                 return
             self._expiries.popleft()
-            self.release(reservation)
+            self.forget(assumption)
 
     @contextmanager
-    def pretending(self, without: Iterable[str], adding: Iterable[PodInfo] = ()) -> Iterator[None]:
+    def overlay(self, without: Iterable[str], adding: Iterable[PodInfo] = ()) -> Iterator[None]:
         """Take pods off and put pods on for a moment, so that nodes, columns and counts all agree about it."""
         changes: dict[str, PodInfo | None] = dict.fromkeys(without) | {pod.uid: pod for pod in adding}
         before = {uid: self.placed.get(uid) for uid in changes}
-        claims = {uid: self._reservations.get(uid) for uid in changes}
+        claims = {uid: self._assumptions.get(uid) for uid in changes}
         try:
             for uid, pod in changes.items():
                 self._place(uid, pod)
             yield
         finally:
             for uid, pod in before.items():
-                if self._reservations.get(uid) in (None, claims[uid]):  # A reservation made meanwhile is real.
+                if self._assumptions.get(uid) in (None, claims[uid]):  # A assumption made meanwhile is real.
                     self._place(uid, pod)
 
     def _place(self, uid: str, pod: PodInfo | None) -> None:

@@ -4,12 +4,11 @@ import logging
 import operator
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.cluster.selector_index import SelectorIndex
 from extender.cluster.table import Table, padded
 from extender.framework.nodes import Rows
 from extender.framework.tally import Tally
@@ -18,11 +17,51 @@ from extender.model.selectors import EVERYTHING, Selector
 
 log = logging.getLogger(__name__)
 
+_Shelf: TypeAlias = tuple[str, str] | None
+"""A label and its value; None holds the selectors that require no particular value."""
+
 MOST_TALLIES = 256
 ROWS_PER_AMOUNT = 32
 """A key that is read gets an array once one row in this many has an amount, so memory follows the number of pods."""
 
 _LARGEST = 2**63 - 1
+
+
+class SelectorIndex:
+    """Each selector is filed under one label that it requires, the one that has the fewest others under it."""
+
+    def __init__(self) -> None:
+        self._shelves: dict[_Shelf, dict[Hashable, Selector]] = {}
+        self._places: dict[Hashable, list[_Shelf]] = {}
+
+    def add(self, key: Hashable, selector: Selector) -> None:
+        options: list[list[_Shelf]] = [
+            [(each.key, value) for value in set(each.values)] for each in selector.requirements if each.operator == "In"
+        ]
+        places = self._places[key] = min(options, key=self._crowd) if options else [None]
+        for place in places:
+            self._shelves.setdefault(place, {})[key] = selector
+
+    def remove(self, key: Hashable) -> None:
+        for place in self._places.pop(key):
+            del self._shelves[place][key]
+            if not self._shelves[place]:
+                del self._shelves[place]
+
+    def keys(self, labels: Mapping[str, str] | None) -> list[Hashable]:
+        """Those whose selector matches the labels, or all of them for None."""
+        if labels is None:
+            return list(self._places)
+        return [
+            key
+            for place in (None, *labels.items())
+            if place in self._shelves
+            for key, selector in self._shelves[place].items()
+            if selector.matches(labels)
+        ]
+
+    def _crowd(self, places: list[_Shelf]) -> int:
+        return sum(len(self._shelves.get(place, ())) for place in places)
 
 
 class Ledger:

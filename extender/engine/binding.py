@@ -3,9 +3,9 @@
 import threading
 from contextlib import suppress
 
-from extender.engine.active import ActiveCycle
-from extender.engine.failures import AttemptError
-from extender.engine.waiting import Wait
+from extender.engine.cycle import ActiveCycle
+from extender.engine.guard import AttemptError
+from extender.engine.waiting_pods import Wait
 from extender.framework.records import HookRecord, Selection, Verdict
 from extender.framework.status import Code
 from extender.model.node import Node
@@ -35,7 +35,7 @@ class Binding:
         self.ended = threading.Event()
         self._active = active
         self._cancelled = ""
-        self._reservation = cycle.cache.pods.reserve(cycle.pod.placed_on(node.name, cycle.cache.needs.pod_annotations))
+        self._assumption = cycle.cache.pods.assume(cycle.pod.placed_on(node.name, cycle.cache.needs.pod_annotations))
         active[cycle.pod.uid] = self
         cycle.record(Selection(node.name))
 
@@ -76,7 +76,7 @@ class Binding:
             self._undo()
             raise
         with self.cycle.cache.lock:
-            self.cycle.cache.pods.mark_bound(self._reservation)
+            self.cycle.cache.pods.finish_binding(self._assumption)
             self._end()
         for plugin in self.cycle.profile.at["post_bind"]:
             with suppress(AttemptError), self.cycle.running(plugin, "post_bind", locked=False):
@@ -122,7 +122,7 @@ class Binding:
             for plugin in reversed(self.cycle.profile.at["reserve"]):
                 with suppress(AttemptError), self.cycle.running(plugin, "unreserve"):
                     plugin.unreserve(self.cycle, self.node)
-            self.cycle.cache.pods.release(self._reservation)
+            self.cycle.cache.pods.forget(self._assumption)
 
     def _end(self) -> None:
         if self._active.get(self.cycle.pod.uid) is self:

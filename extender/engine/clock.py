@@ -31,11 +31,11 @@ class Clock(Protocol):
     def call_later(self, seconds: float, task: Task) -> Timer:
         """Timers run one at a time, so the task must not block."""
 
-    def call_beside(self, task: Task) -> None:
+    def run_async(self, task: Task) -> None:
         """Run a task that may do I/O, soon and outside the caller's locks."""
 
     def stop(self) -> None:
-        """Finish the tasks of `call_beside`, and drop the timers."""
+        """Finish the tasks of `run_async`, and drop the timers."""
 
 
 class _Agenda:
@@ -80,7 +80,7 @@ class RealClock:
             self._changed.notify()
             return self._agenda.add(self.now() + seconds, task)
 
-    def call_beside(self, task: Task) -> None:
+    def run_async(self, task: Task) -> None:
         with self._changed:
             if not self._stopped:
                 self._pool.submit(_logging_failure, task)
@@ -118,7 +118,7 @@ class VirtualClock:
     def call_later(self, seconds: float, task: Task) -> Timer:
         return self._agenda.add(self._now + max(seconds, 0), task)
 
-    def call_beside(self, task: Task) -> None:
+    def run_async(self, task: Task) -> None:
         self.call_later(0, task)
 
     def stop(self) -> None:

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from extender.cluster.backend import Backend
-from extender.engine.active import ActiveCycle
 from extender.engine.binding import Binding
 from extender.engine.clock import Clock, RealClock
-from extender.engine.failures import AttemptError, describe, plugin_failure
+from extender.engine.cycle import ActiveCycle
+from extender.engine.guard import AttemptError, HookTimes, describe, plugin_failure
 from extender.engine.handle import EngineHandle
-from extender.engine.nominations import Nominations
+from extender.engine.nominator import Nominator
 from extender.engine.preemptions import Preemptions
 from extender.engine.profile import Profile
-from extender.engine.timing import HookTimes
 from extender.errors import InputError
 from extender.framework.plugin import Plugin
 from extender.framework.records import Recorder
@@ -29,9 +28,9 @@ class Engine:
         self.cache = backend.cache
         self.bindings: dict[str, Binding] = {}
         self.clock = clock or RealClock()
-        self.nominations = Nominations()
+        self.nominator = Nominator()
         self.preemptions = Preemptions(backend, self.bindings, self.clock)
-        self.handle = EngineHandle(backend, self.bindings, self.clock, self.nominations, self.preemptions)
+        self.handle = EngineHandle(backend, self.bindings, self.clock, self.nominator, self.preemptions)
         self.hook_times: HookTimes | None = None
         """Hooks are timed only if this is set."""
         self._started: list[Plugin] = []
@@ -87,13 +86,13 @@ class Engine:
         return ActiveCycle(pod, self.profile_for(pod), self.cache, self.clock, record, self.hook_times)
 
     @contextmanager
-    def deciding(self, pod: Pod) -> Iterator[None]:
+    def locked(self, pod: Pod) -> Iterator[None]:
         """Hold the cluster still. A pod that is counted already, by an earlier attempt, must not crowd itself out."""
         with self.cache.lock:
             pods = self.cache.pods
             pods.expire(time.monotonic())
             if pod.uid in pods.placed:
-                with pods.pretending([pod.uid]):
+                with pods.overlay([pod.uid]):
                     yield
             else:
                 yield

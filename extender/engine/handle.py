@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from extender.cluster.backend import Backend
-from extender.engine.active import ActiveCycle
 from extender.engine.binding import Binding
 from extender.engine.clock import Clock
-from extender.engine.dryrun import dry_run, review_victims
-from extender.engine.failures import plugin_failure
-from extender.engine.nominations import Nominations
+from extender.engine.cycle import ActiveCycle
+from extender.engine.filtering import dry_run, review_victims
+from extender.engine.guard import plugin_failure
+from extender.engine.nominator import Nominator
 from extender.engine.preemptions import Preemptions
-from extender.engine.waiting import Wait
+from extender.engine.waiting_pods import Wait
 from extender.framework.cycle import Cycle
 from extender.framework.status import Status
 from extender.model.node import Node
@@ -27,7 +27,7 @@ class EngineHandle:
         backend: Backend,
         bindings: Mapping[str, Binding],
         clock: Clock,
-        nominations: Nominations,
+        nominations: Nominator,
         preemptions: Preemptions,
     ) -> None:
         self.activators: list[Callable[[Iterable[PodInfo]], None]] = []
@@ -37,7 +37,7 @@ class EngineHandle:
         self._cache = backend.cache
         self._bindings = bindings
         self._clock = clock
-        self._nominations = nominations
+        self._nominator = nominations
         self._preemptions = preemptions
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str] | None = None) -> None:
@@ -77,7 +77,7 @@ class EngineHandle:
 
     def nominated_pods(self, node_name: str) -> list[Pod]:
         with self._cache.lock:
-            return self._nominations.on(node_name)
+            return self._nominator.on(node_name)
 
     def waiting_pod(self, uid: str) -> Wait | None:
         with self._cache.lock:
@@ -102,7 +102,7 @@ class EngineHandle:
         assert isinstance(cycle, ActiveCycle)
         leaving, arriving = list(without), list(adding)
         with self._cache.lock:
-            if nominees := self._nominations.ahead_of(cycle.pod, node.name):
+            if nominees := self._nominator.ahead_of(cycle.pod, node.name):
                 crowded = dry_run(cycle, node, leaving, [*arriving, *nominees]).status
                 if not crowded.is_success:
                     return crowded
@@ -112,4 +112,4 @@ class EngineHandle:
     def _amend(self, pod: PodInfo) -> None:
         """Show a write to a reserved pod at once; the next cycle may come before the watch does."""
         with self._cache.lock:
-            self._cache.pods.amend_reservation(pod, self._cache.needs.pod_annotations)
+            self._cache.pods.amend_assumed(pod, self._cache.needs.pod_annotations)

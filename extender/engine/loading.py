@@ -10,7 +10,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from extender.engine.failures import describe
+from extender.engine.guard import describe
 from extender.errors import InputError, suggestion
 from extender.framework.plugin import HOOKS, Plugin
 

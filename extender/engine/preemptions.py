@@ -35,7 +35,7 @@ class Preemptions:
             if binding and binding.wait and binding.wait.pending_plugins:
                 binding.wait.reject("", "preempted")
                 waiting = True
-        self._clock.call_beside(lambda: self._remove(victim, preemptor, waiting))
+        self._clock.run_async(lambda: self._remove(victim, preemptor, waiting))
 
     def _remove(self, victim: PodInfo, preemptor: Pod, waiting: bool) -> None:
         failure = ""

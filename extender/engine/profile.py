@@ -6,12 +6,13 @@ from functools import cached_property
 
 from marshmallow import ValidationError
 
-from extender.cluster.needs import reads_placed_pods
-from extender.engine.failures import describe
+from extender.cluster.cache import reads_placed_pods
+from extender.engine.guard import describe
 from extender.engine.loading import Catalog
 from extender.errors import InputError, field_errors, suggestion
 from extender.framework.plugin import Plugin
-from extender.schedconfig.profiles import MULTI_POINT, POINTS, Entry, PluginSet, ProfileConfig
+from extender.schedconfig.profiles import PluginEntry, PluginSet, ProfileConfig
+from extender.schedconfig.schema import MULTI_POINT, POINTS
 
 # A plugin with only the second hook still belongs at the first's extension point.
 _COMPANIONS = {"reserve": "unreserve"}
@@ -39,8 +40,8 @@ def score_weights(profiles: Iterable[Profile]) -> dict[str, int]:
 def build_profile(
     config: ProfileConfig,
     catalog: Catalog,
-    base: Sequence[Entry],
-    added: Sequence[Entry] = (),
+    base: Sequence[PluginEntry],
+    added: Sequence[PluginEntry] = (),
     ready: Sequence[Plugin] = (),
 ) -> Profile:
     """Lay a profile over the `base` plugins. `added` ones outlast `disabled: "*"`; `ready` ones are instances."""
@@ -54,7 +55,7 @@ class _Builder:
         self._ready = ready
         self._classes: dict[str, type[Plugin]] = {}
 
-    def build(self, base: Sequence[Entry], added: Sequence[Entry]) -> Profile:
+    def build(self, base: Sequence[PluginEntry], added: Sequence[PluginEntry]) -> Profile:
         # Files and modules are loaded first, so that any other entry can name their classes.
         extra = self._named(added)
         enabled = {point: self._named(each.enabled) for point, each in self._config.points.items()}
@@ -67,8 +68,8 @@ class _Builder:
         weights = {name: entry.weight or 1 for name, entry in entries["score"].items()}
         return Profile(self._config.scheduler_name, list(plugins.values()), at, weights)
 
-    def _named(self, entries: Sequence[Entry]) -> dict[str, Entry]:
-        named: dict[str, Entry] = {}
+    def _named(self, entries: Sequence[PluginEntry]) -> dict[str, PluginEntry]:
+        named: dict[str, PluginEntry] = {}
         for entry in entries:
             cls = self._find(entry)
             if cls.name in named:
@@ -77,7 +78,7 @@ class _Builder:
             named[cls.name] = replace(entry, name=cls.name)
         return named
 
-    def _find(self, entry: Entry) -> type[Plugin]:
+    def _find(self, entry: PluginEntry) -> type[Plugin]:
         try:
             return self._catalog.find(entry.name, entry.folder)
         except InputError as error:
@@ -89,12 +90,16 @@ class _Builder:
             for entry in self._config.points.get(point, PluginSet()).disabled
         }
 
-    def _multi_point(self, base: dict[str, Entry], own: dict[str, Entry], extra: dict[str, Entry]) -> dict[str, Entry]:
+    def _multi_point(
+        self, base: dict[str, PluginEntry], own: dict[str, PluginEntry], extra: dict[str, PluginEntry]
+    ) -> dict[str, PluginEntry]:
         disabled = self._disabled(MULTI_POINT)
         merged = {name: entry for name, entry in base.items() if not disabled & {name, "*"}} | own
         return merged | {name: entry for name, entry in extra.items() if name not in merged and name not in disabled}
 
-    def _at_point(self, point: str, common: dict[str, Entry], own: dict[str, Entry]) -> dict[str, Entry]:
+    def _at_point(
+        self, point: str, common: dict[str, PluginEntry], own: dict[str, PluginEntry]
+    ) -> dict[str, PluginEntry]:
         hook, disabled = POINTS[point], self._disabled(point)
         for name, entry in own.items():
             if not self._implements(name, hook):
@@ -113,7 +118,7 @@ class _Builder:
         return self._classes[name].implements(hook) or self._classes[name].implements(_COMPANIONS.get(hook, hook))
 
     def _instantiate(self, names: list[str]) -> dict[str, Plugin]:
-        configs: dict[str, Entry] = {}
+        configs: dict[str, PluginEntry] = {}
         for entry in self._config.plugin_config:
             if entry.name in self._catalog.unavailable and entry.name not in self._classes:
                 continue
@@ -126,7 +131,7 @@ class _Builder:
         return {name: _create(self._classes[name], configs.get(name), self._ready.get(name)) for name in names}
 
 
-def _create(cls: type[Plugin], config: Entry | None, ready: Plugin | None) -> Plugin:
+def _create(cls: type[Plugin], config: PluginEntry | None, ready: Plugin | None) -> Plugin:
     if ready and config:
         raise InputError(f"{config.origin}: {cls.name} was given as an instance, which has its arguments already")
     origin = f"{config.origin}.args" if config else f"{cls.name}: pluginConfig args"

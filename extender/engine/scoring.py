@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.engine.active import ActiveCycle, checked
-from extender.engine.failures import AttemptError
+from extender.engine.cycle import ActiveCycle, checked
+from extender.engine.guard import AttemptError
 from extender.framework.nodes import Nodes
 from extender.framework.plugin import Plugin
 from extender.framework.records import PluginScores, ScoreRecord

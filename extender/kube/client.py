@@ -1,10 +1,11 @@
 """Raw JSON calls to an API server. The client's models are far too slow for a whole cluster."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -12,12 +13,56 @@ import urllib3
 
 from extender.documents import parse_documents, read_file
 from extender.errors import ClusterError, InputError
-from extender.kube.failures import TOO_MANY_REQUESTS, Inconclusive, Throttled
-from extender.kube.tokens import TokenFile
+
+TOO_MANY_REQUESTS = 429
+_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 60.0
+
+_Result = TypeVar("_Result")
 
 CONNECT_SECONDS = 5.0
 CALL_SECONDS = 20.0
 _KEPT_CONNECTIONS = 128
+
+
+class Inconclusive(ClusterError):
+    """The request may have been carried out, or may yet be."""
+
+
+class Throttled(ClusterError):
+    """The request was not carried out, and may be sent again after `seconds`."""
+
+    def __init__(self, message: str, retry_after: str) -> None:
+        super().__init__(message, TOO_MANY_REQUESTS)
+        asked = float(retry_after) if retry_after.isdecimal() else 0
+        self.seconds = min(max(asked, _SHORTEST_WAIT), _LONGEST_WAIT)
+
+
+def patiently(call: Callable[[], _Result], seconds: float) -> _Result:
+    """Repeat a throttled call when the API server says to, if that is within so many seconds of the first try."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return call()
+        except Throttled as error:
+            if time.monotonic() + error.seconds > deadline:
+                raise
+            time.sleep(error.seconds)
+
+
+class TokenFile:
+    """It is read for each call. The `kubernetes` client reads a kubeconfig's only once, and a pod's once a minute."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._token = ""
+        if not self.read():
+            raise InputError(f"{path}: the token file must hold one token and nothing else")
+
+    def read(self) -> str:
+        """While the file is being replaced, and is missing or empty, the last token stands."""
+        with suppress(OSError, ValueError):
+            [self._token] = self._path.read_text("ascii").split()
+        return self._token
 
 
 class ApiClient:

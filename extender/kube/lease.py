@@ -12,7 +12,7 @@ import msgspec
 
 from extender.errors import ClusterError
 from extender.kube.client import ApiClient
-from extender.kube.reports import CONFLICT, NOT_FOUND, micro_time
+from extender.kube.events import CONFLICT, NOT_FOUND, micro_time
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from extender.cluster.cache import Cache
 from extender.errors import ClusterError, InputError
-from extender.kube.client import ApiClient
-from extender.kube.failures import Inconclusive, patiently
-from extender.kube.mirror import Mirror
-from extender.kube.reports import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
+from extender.kube.client import ApiClient, Inconclusive, patiently
+from extender.kube.events import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
+from extender.kube.informer import Informer
 from extender.model.duration import format_duration
 from extender.model.pod import Pod, PodInfo, decode_pod
 
@@ -34,33 +33,33 @@ class LiveCluster:
         self.fence: Callable[[], str] = lambda: ""
         """Why this process may not bind or preempt at this moment; empty if it may."""
         self._max_age = max_age
-        self._mirrors = [Mirror(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
+        self._informers = [Informer(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
         cache.pods.lag = self.age
 
     def start(self) -> None:
-        for mirror in self._mirrors:
-            mirror.start()
+        for informer in self._informers:
+            informer.start()
 
     def stop(self) -> None:
-        for mirror in self._mirrors:
-            mirror.stop()
+        for informer in self._informers:
+            informer.stop()
         self.client.close()
 
     def unready(self) -> str:
-        for mirror in self._mirrors:
-            if not mirror.synced:
-                problem = f"has not synced: {mirror.kind} objects are not listed yet"
-            elif mirror.freshness.age() > self._max_age:
+        for informer in self._informers:
+            if not informer.synced:
+                problem = f"has not synced: {informer.kind} objects are not listed yet"
+            elif informer.freshness.age() > self._max_age:
                 # No figure that changes, or kube-scheduler would write each pod's condition anew at every attempt.
                 limit = format_duration(self._max_age)
-                problem = f"is stale: no news of {mirror.kind} objects for more than {limit} (--max-cache-age)"
+                problem = f"is stale: no news of {informer.kind} objects for more than {limit} (--max-cache-age)"
             else:
                 continue
-            return f"the cluster cache {problem}" + (f": {mirror.error}" if mirror.error else "")
+            return f"the cluster cache {problem}" + (f": {informer.error}" if informer.error else "")
         return ""
 
     def age(self) -> float:
-        return max((mirror.freshness.age() for mirror in self._mirrors), default=0.0)
+        return max((informer.freshness.age() for informer in self._informers), default=0.0)
 
     def meet(self, pod: Pod) -> None:
         """The API server knows it already."""

@@ -1,5 +1,6 @@
 """Old-style predicates and priorities as plugins. It uses only what `import extender` offers."""
 
+from extender.migration.adapters import MAX_PRIORITY, from_predicate, from_priority
 from extender.migration.metadata import (
     PREDICATES_STATE_KEY,
     PRIORITIES_STATE_KEY,
@@ -8,8 +9,6 @@ from extender.migration.metadata import (
     predicate_metadata,
     priority_metadata,
 )
-from extender.migration.predicates import from_predicate
-from extender.migration.priorities import MAX_PRIORITY, from_priority
 from extender.migration.statuses import (
     PredicateFailureReason,
     error_to_framework_status,

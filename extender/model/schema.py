@@ -17,11 +17,11 @@ Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
-class Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
+class Partial(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
 
 
-class OwnerReference(Part, frozen=True):
+class OwnerReference(Partial, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -29,7 +29,7 @@ class OwnerReference(Part, frozen=True):
     controller: bool | None = None
 
 
-class Metadata(Part, frozen=True):
+class Metadata(Partial, frozen=True):
     name: Annotated[str, msgspec.Meta(min_length=1)]
     namespace: str | None = None
     uid: str | None = None
@@ -40,37 +40,37 @@ class Metadata(Part, frozen=True):
     owner_references: list[OwnerReference] | None = None
 
 
-class Expression(Part, frozen=True):
+class Expression(Partial, frozen=True):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] | None = None
 
 
-class LabelSelector(Part, frozen=True):
+class LabelSelector(Partial, frozen=True):
     match_labels: dict[str, str] | None = None
     match_expressions: list[Expression] | None = None
 
 
-class NodeTerm(Part, frozen=True):
+class NodeTerm(Partial, frozen=True):
     match_expressions: list[Expression] | None = None
     match_fields: list[Expression] | None = None
 
 
-class NodeTerms(Part, frozen=True):
+class NodeTerms(Partial, frozen=True):
     node_selector_terms: list[NodeTerm] | None = None
 
 
-class WeightedNodeTerm(Part, frozen=True):
+class WeightedNodeTerm(Partial, frozen=True):
     weight: Int32 = 0
     preference: NodeTerm | None = None
 
 
-class NodeAffinity(Part, frozen=True):
+class NodeAffinity(Partial, frozen=True):
     required_during_scheduling_ignored_during_execution: NodeTerms | None = None
     preferred_during_scheduling_ignored_during_execution: list[WeightedNodeTerm] | None = None
 
 
-class PodTerm(Part, frozen=True):
+class PodTerm(Partial, frozen=True):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: list[str] | None = None
@@ -79,23 +79,23 @@ class PodTerm(Part, frozen=True):
     mismatch_label_keys: list[str] | None = None
 
 
-class WeightedPodTerm(Part, frozen=True):
+class WeightedPodTerm(Partial, frozen=True):
     weight: Int32 = 0
     pod_affinity_term: PodTerm | None = None
 
 
-class PodAffinity(Part, frozen=True):
+class PodAffinity(Partial, frozen=True):
     required_during_scheduling_ignored_during_execution: list[PodTerm] | None = None
     preferred_during_scheduling_ignored_during_execution: list[WeightedPodTerm] | None = None
 
 
-class Affinity(Part, frozen=True):
+class Affinity(Partial, frozen=True):
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
-class SpreadConstraint(Part, frozen=True):
+class SpreadConstraint(Partial, frozen=True):
     max_skew: Int32 = 0
     topology_key: str = ""
     when_unsatisfiable: str = ""
@@ -106,26 +106,26 @@ class SpreadConstraint(Part, frozen=True):
     match_label_keys: list[str] | None = None
 
 
-class Toleration(Part, frozen=True):
+class Toleration(Partial, frozen=True):
     key: str | None = None
     operator: str | None = None
     value: str | None = None
     effect: str | None = None
 
 
-class Port(Part, frozen=True):
+class Port(Partial, frozen=True):
     container_port: Int32 = 0
     host_port: Int32 | None = None
     host_ip: str | None = msgspec.field(default=None, name="hostIP")
     protocol: str | None = None
 
 
-class Resources(Part, frozen=True):
+class Resources(Partial, frozen=True):
     requests: Amounts | None = None
     limits: Amounts | None = None
 
 
-class Container(Part, frozen=True):
+class Container(Partial, frozen=True):
     name: str = ""
     image: str = ""
     resources: Resources | None = None
@@ -133,11 +133,11 @@ class Container(Part, frozen=True):
     restart_policy: str | None = None
 
 
-class SchedulingGate(Part, frozen=True):
+class SchedulingGate(Partial, frozen=True):
     name: str = ""
 
 
-class PodSpec(Part, frozen=True):
+class PodSpec(Partial, frozen=True):
     node_name: str | None = None
     scheduler_name: str | None = None
     priority: Int32 | None = None
@@ -153,19 +153,19 @@ class PodSpec(Part, frozen=True):
     scheduling_gates: list[SchedulingGate] | None = None
 
 
-class Condition(Part, frozen=True):
+class Condition(Partial, frozen=True):
     type: str = ""
     status: str = ""
     reason: str | None = None
 
 
-class ContainerStatus(Part, frozen=True):
+class ContainerStatus(Partial, frozen=True):
     name: str = ""
     resources: Resources | None = None
     allocated_resources: Amounts | None = None
 
 
-class PodStatus(Part, frozen=True):
+class PodStatus(Partial, frozen=True):
     nominated_node_name: str | None = None
     phase: str | None = None
     start_time: str | None = None
@@ -174,50 +174,50 @@ class PodStatus(Part, frozen=True):
     init_container_statuses: list[ContainerStatus] | None = None
 
 
-class Pod(Part, frozen=True):
+class Pod(Partial, frozen=True):
     metadata: Metadata
     spec: PodSpec | None = None
     status: PodStatus | None = None
 
 
-class Taint(Part, frozen=True):
+class Taint(Partial, frozen=True):
     key: str = ""
     value: str | None = None
     effect: str = ""
 
 
-class NodeSpec(Part, frozen=True):
+class NodeSpec(Partial, frozen=True):
     unschedulable: bool | None = None
     taints: list[Taint] | None = None
 
 
-class NodeStatus(Part, frozen=True):
+class NodeStatus(Partial, frozen=True):
     allocatable: Amounts | None = None
     capacity: Amounts | None = None
 
 
-class Node(Part, frozen=True):
+class Node(Partial, frozen=True):
     metadata: Metadata
     spec: NodeSpec | None = None
     status: NodeStatus | None = None
 
 
-class Image(Part, frozen=True):
+class Image(Partial, frozen=True):
     names: list[str] | None = None
     size_bytes: Int64 | None = None
 
 
-class ImageList(Part, frozen=True):
+class ImageList(Partial, frozen=True):
     images: list[Image] | None = None
 
 
-class NodeImages(Part, frozen=True):
+class NodeImages(Partial, frozen=True):
     """Apart from `Node`, since the images are most of a node and few plugins read them."""
 
     status: ImageList | None = None
 
 
-class Object(Part, frozen=True):
+class Object(Partial, frozen=True):
     metadata: Metadata
 
 

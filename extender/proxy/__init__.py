@@ -4,7 +4,7 @@ from extender.proxy.extender import Extender
 from extender.proxy.service import RESULT_STORE_KEY, Service
 from extender.proxy.transport import ExtenderError
 from extender.schedconfig.extenders import DEFAULT_EXTENDER_TIMEOUT, ExtenderConfig, TlsConfig
-from extender.schedconfig.redirecting import override_extenders_cfg_to_simulator
+from extender.schedconfig.rewrite.entries import override_extenders_cfg_to_simulator
 
 __all__ = [
     "DEFAULT_EXTENDER_TIMEOUT",

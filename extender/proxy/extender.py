@@ -10,8 +10,8 @@ from extender.errors import InputError
 from extender.proxy.tls import verifies
 from extender.proxy.transport import ExtenderError, Reply, Transport
 from extender.schedconfig.extenders import ExtenderConfig, parse_extender
-from extender.wire.readings import first_value, read_reply
 from extender.wire.replies import error_reply
+from extender.wire.results import first_value, read_result
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Extender:
             excerpt = " ".join(reply.body[:300].decode(errors="replace").split())
             return Exchange(reply, "status", f"status {reply.status}: {excerpt}".removesuffix(": "))
         try:
-            error_field = read_reply(verb, reply.body).error
+            error_field = read_result(verb, reply.body).error
         except InputError as error:
             return Exchange(reply, "unparsable", str(error))
         return Exchange(reply, "error" if error_field else "", error_field)

@@ -12,9 +12,9 @@ from extender.results import ResultStore
 from extender.results.annotations import extender_reply
 from extender.schedconfig.extenders import ExtenderConfig, is_rewritten, parse_extender
 from extender.schedconfig.reading import read_extenders
-from extender.schedconfig.redirecting import leads_to_plugins
-from extender.wire.answer import Subject
-from extender.wire.readings import read_bind_node, read_subject
+from extender.schedconfig.rewrite.entries import leads_to_plugins
+from extender.wire.protocol import Subject
+from extender.wire.results import read_bind_node, read_subject
 
 RESULT_STORE_KEY = "ExtenderResultStoreKey"
 """What the service's results are registered under in a reflector."""

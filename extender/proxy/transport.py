@@ -1,6 +1,10 @@
-"""One POST to an extender, exactly once."""
+"""One POST to an extender, exactly once. All that reaches into requests and urllib3 is here."""
 
+import http.client
+import io
 import logging
+import socket
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
@@ -10,16 +14,63 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from extender.errors import InputError
-from extender.proxy.deadline import HttpPool, HttpsPool
 from extender.proxy.tls import client_context, identity_version
 from extender.schedconfig.extenders import ExtenderConfig
-from extender.wire.limits import MAX_BODY_BYTES
+from extender.wire.protocol import MAX_BODY_BYTES
 
 log = logging.getLogger(__name__)
 
 _KEPT_CONNECTIONS = 128
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "kube-extender"}
 _PASSED_HEADERS = ("Content-Type", "Content-Encoding", "Location")
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, connection: socket.socket, raw: Any) -> None:
+        self._connection = connection
+        self._raw = raw
+        # urllib3 has just set the socket's timeout to what is left of the total.
+        self._deadline = time.monotonic() + (connection.gettimeout() or 0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError("timed out")
+        self._connection.settimeout(left)
+        return int(self._raw.readinto(buffer))
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _Response(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *args: Any, **keywords: Any) -> None:
+        super().__init__(sock, *args, **keywords)
+        self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()), 1 << 16)
+
+
+class _HttpConnection(urllib3.connection.HTTPConnection):
+    response_class = _Response
+
+
+class _HttpsConnection(urllib3.connection.HTTPSConnection):
+    response_class = _Response
+
+
+class HttpPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _HttpConnection
+
+
+class HttpsPool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _HttpsConnection
+
+    def _validate_conn(self, conn: Any) -> None:
+        """Connect, without urllib3's warning on every unverified call: that is said once, at start-up."""
+        if conn.is_closed:
+            conn.connect()
 
 
 class ExtenderError(Exception):

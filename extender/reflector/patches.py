@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from extender.reflector.cutting import CUT, MAX_ANNOTATION_BYTES, fit, size_of
 from extender.reflector.tables import HISTORY, Tables
+from extender.reflector.truncate import CUT, MAX_ANNOTATION_BYTES, fit, size_of
 from extender.results import ANNOTATION_PREFIX
 
 log = logging.getLogger(__name__)

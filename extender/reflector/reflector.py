@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from extender.errors import ClusterError
 from extender.model.pod import Pod, PodInfo
-from extender.reflector.agenda import Agenda, PodKey, Work
+from extender.reflector.dedupe import RecentVerdicts, digest, is_dead_end
 from extender.reflector.patches import VERDICT, annotation_patch
+from extender.reflector.queue import PodKey, PodQueue, Work
 from extender.reflector.tables import SELECTED_NODE, Tables, parse_tables
-from extender.reflector.verdict import RecentVerdicts, digest, is_dead_end
 from extender.results import ResultStore
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Reflector:
         """How many writes failed, or found no room on the pod."""
         self._pods = pods
         self._stores: dict[str, Store] = {}
-        self._agenda = Agenda()
+        self._queue = PodQueue()
         self._recent = RecentVerdicts()
         self._threads = [threading.Thread(target=self._run, name="reflector", daemon=True) for _ in range(_WRITERS)]
 
@@ -63,19 +63,19 @@ class Reflector:
 
     def stop(self, seconds: float = 10.0) -> None:
         """Give each pod that is still to be written one last try."""
-        self._agenda.close()
+        self._queue.close()
         deadline = time.monotonic() + seconds
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join(deadline - time.monotonic())
 
     def _on_call(self, namespace: str, name: str, uid: str, verb: str, ended: bool) -> None:
         if ended:
-            self._agenda.call_ended(PodKey(namespace, name, uid))
+            self._queue.call_ended(PodKey(namespace, name, uid))
         else:
-            self._agenda.call_began(PodKey(namespace, name, uid), verb)
+            self._queue.call_began(PodKey(namespace, name, uid), verb)
 
     def _run(self) -> None:
-        while work := self._agenda.take():
+        while work := self._queue.take():
             try:
                 done = self._look(work)
                 work.failures, work.looks = 0, work.looks + 1
@@ -85,9 +85,9 @@ class Reflector:
                 unexpected = not isinstance(error, ClusterError)
                 log.warning("results cannot be put on a pod, and will be retried: %s", error, exc_info=unexpected)
             if done:
-                self._agenda.finish(work, self._forget)
+                self._queue.finish(work, self._forget)
             else:
-                self._agenda.put_back(work)
+                self._queue.put_back(work)
 
     def _look(self, work: Work) -> bool:
         """Write what is ready, and say whether that is all."""
@@ -102,7 +102,7 @@ class Reflector:
             results[SELECTED_NODE] = pod.node_name
         tables = parse_tables(results)
         ended = bool(pod.node_name) or work.bind_called or is_dead_end(tables, pod.failed_scheduling)
-        if (ended or self._agenda.closing or work.looks >= _LOOKS_BEFORE_WRITING_ANYWAY) and results != work.written:
+        if (ended or self._queue.closing or work.looks >= _LOOKS_BEFORE_WRITING_ANYWAY) and results != work.written:
             self._write(pod, results, tables, same_attempt=bool(work.written))
             work.written = {} if ended else results
         return ended or work.looks >= _LOOKS_BEFORE_GIVING_UP

@@ -8,7 +8,7 @@ import msgspec
 from extender.framework.records import FilterRecord, HookRecord, Note, PostFilterRecord, Record, ScoreRecord, Selection
 from extender.framework.status import Code
 from extender.model.duration import format_duration
-from extender.wire.readings import first_value
+from extender.wire.results import first_value
 
 ANNOTATION_PREFIX = "kube-scheduler-simulator.sigs.k8s.io/"
 PASSED_FILTER_MESSAGE = "passed"

@@ -1,29 +1,100 @@
 """The results of each pod's latest attempt, within a memory budget."""
 
 import threading
+import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from extender.framework.records import Note, PostFilterRecord, Record, Selection
+import msgspec
+
+from extender.framework.records import FilterRecord, HookRecord, Note, PostFilterRecord, Record, ScoreRecord, Selection
 from extender.framework.status import PreFilterResult
 from extender.model.duration import format_duration
 from extender.model.pod import PodInfo
 from extender.results import annotations
 from extender.results.annotations import Cell, render
-from extender.results.attempts import Attempt, Step, size_of, slot_of
 
 PodLike: TypeAlias = PodInfo | Mapping[str, Any]
 _Key: TypeAlias = tuple[str, str]
 _ATTEMPT_BYTES = 1000
-_BY_HAND = Step("", "")
+
+
+class CallKey(NamedTuple):
+    """One call of an attempt."""
+
+    extender: str
+    verb: str
+
+
+@dataclass(eq=False)
+class Attempt:
+    uid: str
+    """Empty for results that were added by name alone."""
+    number: int = field(default_factory=lambda: time.time_ns() // 1000)
+    """Microseconds since 1970 at its start, so that numbers stay distinct in the call log across restarts."""
+    steps: dict[CallKey, list[Record | Cell]] = field(default_factory=dict)
+    given: dict[Hashable, Record | Cell] = field(default_factory=dict)
+    """Single values by what they are the value of, so that writing one again takes no more room."""
+    size: int = 0
+    whole: bool = True
+
+    def hollowed(self) -> "Attempt":
+        """Without its results, but enough for its later calls to be known as its own."""
+        return Attempt(self.uid, self.number, {step: [] for step in self.steps}, whole=False)
+
+    @property
+    def records(self) -> list[Record | Cell]:
+        return [record for records in (*self.steps.values(), self.given.values()) for record in records]
+
+    def continues_with(self, uid: str, step: CallKey) -> bool:
+        """kube-scheduler calls each extender's filter once, before any other verb. Else any verb can be first."""
+        if uid and self.uid and uid != self.uid:
+            return False
+        calls = list(self.steps)
+        if step.verb == "filter":
+            return step not in calls and all(each.verb == "filter" for each in calls)
+        return step not in calls[:1] or step.verb == "bind"
+
+
+def slot_of(record: Record | Cell) -> Hashable:
+    match record:
+        case Cell():
+            return record[:3]
+        case Note():
+            return Note, record.key
+        case PostFilterRecord():
+            return PostFilterRecord, record.plugin, tuple(record.node_names)
+    return type(record).__name__
+
+
+def size_of(record: Record | Cell) -> int:
+    """Roughly the bytes that it keeps alive. Node names are shared with the cache, so they cost a pointer each."""
+    match record:
+        case FilterRecord():
+            return 500 + 12 * len(record.node_names) + 300 * len(record.verdicts)
+        case ScoreRecord():
+            return 500 + (8 + 9 * len(record.scores)) * len(record.node_names) + 300 * len(record.scores)
+        case PostFilterRecord():
+            return 200 + 8 * len(record.node_names)
+        case HookRecord():
+            return 200 + len(record.status.message) + 8 * len(record.node_names or ())
+        case Note():
+            return 200 + len(record.key) + len(record.value)
+        case Cell():
+            return 300 + len(record.value if isinstance(record.value, msgspec.Raw) else str(record.value))
+    return 200
+
+
+_BY_HAND = CallKey("", "")
 
 
 class Trace:
     """Where one call's results go: into its own attempt, even after a later one has begun."""
 
-    def __init__(self, store: "ResultStore", key: _Key, uid: str, attempt: Attempt, step: Step) -> None:
+    def __init__(self, store: "ResultStore", key: _Key, uid: str, attempt: Attempt, step: CallKey) -> None:
         self.attempt = attempt
         self.records: list[Record] = []
         self._used = False
@@ -75,7 +146,7 @@ class ResultStore:
         """The recorder for one call, in a `with` block. A call that does not follow on begins a new attempt."""
         for listener in self.call_listeners:
             listener(namespace, pod_name, uid, verb, False)
-        key, step = (namespace, pod_name), Step(extender, verb)
+        key, step = (namespace, pod_name), CallKey(extender, verb)
         with self._lock:
             attempt = self._attempt(key, uid, step)
             attempt.steps.setdefault(step, [])
@@ -168,7 +239,7 @@ class ResultStore:
             old, attempt.given[slot] = attempt.given.get(slot), record
             self._charge(key, attempt, size_of(record) - (0 if old is None else size_of(old)))
 
-    def _attempt(self, key: _Key, uid: str, step: Step) -> Attempt:
+    def _attempt(self, key: _Key, uid: str, step: CallKey) -> Attempt:
         attempt = self._attempts.get(key) or self._evicted.pop(key, None)
         if attempt is None or not attempt.continues_with(uid, step):
             self._drop(key)
@@ -179,7 +250,7 @@ class ResultStore:
         attempt.uid = attempt.uid or uid
         return attempt
 
-    def _append(self, key: _Key, attempt: Attempt, step: Step, record: Record | Cell, replace: bool) -> None:
+    def _append(self, key: _Key, attempt: Attempt, step: CallKey, record: Record | Cell, replace: bool) -> None:
         with self._lock:
             records, growth = attempt.steps.setdefault(step, []), size_of(record)
             if replace:

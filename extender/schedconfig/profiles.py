@@ -9,28 +9,11 @@ from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
 from extender.documents import parse_documents, read_file
 from extender.errors import InputError, field_errors, suggestion
-
-KIND = "KubeSchedulerConfiguration"
-MULTI_POINT = "multiPoint"
-POINTS = {
-    "preEnqueue": "pre_enqueue",
-    "queueSort": "queue_sort",
-    "preFilter": "pre_filter",
-    "filter": "filter",
-    "postFilter": "post_filter",
-    "preScore": "pre_score",
-    "score": "score",
-    "reserve": "reserve",
-    "permit": "permit",
-    "preBind": "pre_bind",
-    "bind": "bind",
-    "postBind": "post_bind",
-}
-"""The hook that each extension point runs."""
+from extender.schedconfig.schema import KIND, MULTI_POINT, POINTS
 
 
 @dataclass(frozen=True)
-class Entry:
+class PluginEntry:
     """One mention of a plugin."""
 
     name: str
@@ -44,15 +27,15 @@ class Entry:
 
 @dataclass(frozen=True)
 class PluginSet:
-    enabled: Sequence[Entry] = ()
-    disabled: Sequence[Entry] = ()
+    enabled: Sequence[PluginEntry] = ()
+    disabled: Sequence[PluginEntry] = ()
 
 
 @dataclass(frozen=True)
 class ProfileConfig:
     scheduler_name: str = "default-scheduler"
     points: Mapping[str, PluginSet] = field(default_factory=dict)
-    plugin_config: Sequence[Entry] = ()
+    plugin_config: Sequence[PluginEntry] = ()
 
 
 class _Strict(Schema):
@@ -117,9 +100,9 @@ def parse_profiles(config: Mapping[str, Any], source: str, folder: Path = Path()
 
 
 def _profile(loaded: Mapping[str, Any], origin: str, folder: Path) -> ProfileConfig:
-    def entries(parent: Mapping[str, Any], key: str, path: str) -> list[Entry]:
+    def entries(parent: Mapping[str, Any], key: str, path: str) -> list[PluginEntry]:
         listed = enumerate(parent.get(key, ()))
-        return [Entry(origin=f"{origin}{path}.{key}[{index}]", folder=folder, **each) for index, each in listed]
+        return [PluginEntry(origin=f"{origin}{path}.{key}[{index}]", folder=folder, **each) for index, each in listed]
 
     points = {
         point: PluginSet(

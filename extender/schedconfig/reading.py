@@ -8,10 +8,9 @@ from typing import Any
 
 from extender.documents import read_file
 from extender.errors import InputError, suggestion
-from extender.schedconfig.entry_schema import spelling
-from extender.schedconfig.extenders import ExtenderConfig, parse_extender
+from extender.schedconfig.extenders import ExtenderConfig, parse_extender, spelling
 from extender.schedconfig.layout import Span, Steps, lay_out, line_number
-from extender.schedconfig.profiles import KIND
+from extender.schedconfig.schema import KIND
 
 POLICY = "Policy"
 _GROUP = "kubescheduler.config.k8s.io/"

@@ -1,7 +1,7 @@
 """Scheduling with no kube-scheduler: a queue and a loop around the engine, live or on a virtual clock."""
 
-from extender.scheduler.failures import Failure, FitError
-from extender.scheduler.observer import Observer
+from extender.scheduler.failures import FitError
+from extender.scheduler.observer import Failure, Observer
 from extender.scheduler.queue import SchedulingQueue
 from extender.scheduler.scheduler import Scheduler
 from extender.scheduler.transcript import Recording

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from extender.engine.active import ActiveCycle
 from extender.engine.binding import Refused
-from extender.engine.failures import AttemptError
+from extender.engine.cycle import ActiveCycle
 from extender.engine.filtering import PostFiltered
+from extender.engine.guard import AttemptError
 from extender.framework.records import FilterRecord
 from extender.framework.status import PreFilterResult
 
@@ -38,15 +37,6 @@ class FitError(AttemptError):
         plugin, status, _ = refusal.verdict
         summary = _histogram(dict.fromkeys(status.reasons or [str(refusal)], 1))
         return FitError(f"0/1 nodes are available: {summary}.", [plugin], "")
-
-
-class Failure(NamedTuple):
-    """The pod's `PodScheduled` condition, and its `nominatedNodeName`."""
-
-    reason: str
-    """`Unschedulable`, or `SchedulerError` if something broke."""
-    message: str
-    nominated: str
 
 
 def _histogram(reasons: Mapping[str, int]) -> str:

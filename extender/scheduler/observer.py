@@ -1,7 +1,17 @@
 """What becomes of pods, for whoever reports it."""
 
+from typing import NamedTuple
+
 from extender.model.pod import Pod, PodInfo
-from extender.scheduler.failures import Failure
+
+
+class Failure(NamedTuple):
+    """The pod's `PodScheduled` condition, and its `nominatedNodeName`."""
+
+    reason: str
+    """`Unschedulable`, or `SchedulerError` if something broke."""
+    message: str
+    nominated: str
 
 
 class Observer:

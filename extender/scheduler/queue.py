@@ -12,9 +12,8 @@ from typing import Any
 
 from extender.engine.clock import Clock, Timer
 from extender.model.pod import Pod, PodInfo
-from extender.scheduler.changes import Change, Wakers, differs
-from extender.scheduler.hooks import Gate, QueueHooks
 from extender.scheduler.observer import Observer
+from extender.scheduler.queueing_hints import Change, Gate, QueueHooks, Wakers, differs
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class Part(enum.StrEnum):
 
 
 @dataclass(eq=False, slots=True)
-class _Entry:
+class _QueuedPod:
     pod: Pod
     number: int
     """Among equal sort keys, the lowest goes first."""
@@ -53,7 +52,7 @@ class _Turn:
     """A place in the heap. It is void once its entry has another, or none."""
 
     order: tuple[Any, int]
-    entry: _Entry | None
+    entry: _QueuedPod | None
 
     def __lt__(self, other: "_Turn") -> bool:
         try:
@@ -71,9 +70,9 @@ class SchedulingQueue:
         self._clock = clock
         self._observer = observer
         self._changed = threading.Condition(lock)
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _QueuedPod] = {}
         self._heap: list[_Turn] = []
-        self._parked: dict[Wakers, dict[str, _Entry]] = {}
+        self._parked: dict[Wakers, dict[str, _QueuedPod]] = {}
         self._numbers = itertools.count()
         self._recent: deque[Change] = deque(maxlen=_REMEMBERED_CHANGES)
         self._changes = 0
@@ -93,7 +92,7 @@ class SchedulingQueue:
         """Take a new pod, or a newer version of a known one."""
         with self._changed:
             if (entry := self._entries.get(pod.uid)) is None:
-                entry = self._entries[pod.uid] = _Entry(pod, next(self._numbers))
+                entry = self._entries[pod.uid] = _QueuedPod(pod, next(self._numbers))
                 self._enqueue(entry)
                 return
             old, entry.pod = entry.pod, pod
@@ -176,14 +175,14 @@ class SchedulingQueue:
                 self.delete(entry.pod)
             self._changed.notify_all()
 
-    def _missed_a_change(self, entry: _Entry, wakers: Wakers) -> bool:
+    def _missed_a_change(self, entry: _QueuedPod, wakers: Wakers) -> bool:
         missed = self._changes - entry.changes_seen
         return missed > len(self._recent) or any(
             change.helps(entry.pod, change.matching(wakers))
             for change in itertools.islice(reversed(self._recent), missed)
         )
 
-    def _wake(self, entry: _Entry) -> None:
+    def _wake(self, entry: _QueuedPod) -> None:
         if (left := entry.backoff_ends - self._clock.now()) <= 0:
             self._enqueue(entry)
             return
@@ -196,7 +195,7 @@ class SchedulingQueue:
         self._move(entry, Part.BACKOFF)
         timer = entry.timer = self._clock.call_later(left, end_backoff)
 
-    def _enqueue(self, entry: _Entry) -> None:
+    def _enqueue(self, entry: _QueuedPod) -> None:
         self._move(entry, Part.ACTIVE)  # First, so that a hook that activates this very pod does not recurse.
         admission = self._hooks.admit(entry.pod)
         if isinstance(admission, Gate):
@@ -207,12 +206,12 @@ class SchedulingQueue:
             heapq.heappush(self._heap, entry.turn)
             self._changed.notify()
 
-    def _park(self, entry: _Entry, part: Part, wakers: Wakers) -> None:
+    def _park(self, entry: _QueuedPod, part: Part, wakers: Wakers) -> None:
         self._move(entry, part)
         entry.wakers, entry.parked_at = wakers, self._clock.now()
         self._parked.setdefault(wakers, {})[entry.pod.uid] = entry
 
-    def _move(self, entry: _Entry, part: Part) -> None:
+    def _move(self, entry: _QueuedPod, part: Part) -> None:
         if entry.part in (Part.UNSCHEDULABLE, Part.GATED):
             group = self._parked[entry.wakers]
             del group[entry.pod.uid]

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from extender.errors import ClusterError
 from extender.kube.client import ApiClient
-from extender.kube.reports import NOT_FOUND, create_event, repeat_event, set_condition
+from extender.kube.events import NOT_FOUND, create_event, repeat_event, set_condition
+from extender.kube.workqueue import WorkQueue
 from extender.model.pod import Pod
-from extender.scheduler.failures import Failure
-from extender.scheduler.observer import Observer
-from extender.scheduler.outbox import Outbox
+from extender.scheduler.observer import Failure, Observer
 
 _MOST_EVENTS = 10_000
 
@@ -29,8 +28,8 @@ class Reporter(Observer):
 
     def __init__(self, client: ApiClient) -> None:
         self._client = client
-        self._conditions = Outbox("pod conditions")
-        self._events = Outbox("events", _MOST_EVENTS)
+        self._conditions = WorkQueue("pod conditions")
+        self._events = WorkQueue("events", _MOST_EVENTS)
         self._series: OrderedDict[str, _Series] = OrderedDict()
         self._lock = threading.Lock()
 

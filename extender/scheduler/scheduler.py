@@ -10,14 +10,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.engine.active import SUCCESS, ActiveCycle
 from extender.engine.binding import Binding, Refused
 from extender.engine.clock import VirtualClock
+from extender.engine.cycle import SUCCESS, ActiveCycle
 from extender.engine.engine import Engine
-from extender.engine.failures import AttemptError
 from extender.engine.filtering import run_post_filter, run_pre_filter
+from extender.engine.guard import AttemptError
 from extender.engine.scoring import run_pre_score, run_score, totals
-from extender.engine.waiting import LONGEST_WAIT
+from extender.engine.steps import best_node, filter_around_nominees, nominated_node_if_it_fits
+from extender.engine.waiting_pods import LONGEST_WAIT
 from extender.framework.events import Action, ClusterEvent
 from extender.framework.nodes import Nodes
 from extender.framework.protocols import WaitingPod
@@ -25,13 +26,11 @@ from extender.framework.records import Recorder, discard
 from extender.framework.status import Code, Status
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.scheduler.changes import Wakers
-from extender.scheduler.choosing import best_node, filter_around_nominees, nominated_node_if_it_fits
-from extender.scheduler.failures import Failure, FitError
-from extender.scheduler.hooks import QueueHooks
-from extender.scheduler.intake import Intake
-from extender.scheduler.observer import Observer
+from extender.scheduler.eventhandlers import EventHandlers
+from extender.scheduler.failures import FitError
+from extender.scheduler.observer import Failure, Observer
 from extender.scheduler.queue import SchedulingQueue
+from extender.scheduler.queueing_hints import QueueHooks, Wakers
 from extender.scheduler.transcript import Recording, Transcript
 
 log = logging.getLogger(__name__)
@@ -68,11 +67,11 @@ class Scheduler:
         self._placed = 0
         self._stopped = False
         self.scheduling_queue = SchedulingQueue(self._hooks, engine.clock, self.lock, self._observer)
-        self._intake = Intake(
+        self._handlers = EventHandlers(
             engine, self.scheduling_queue, self._observer, takes or (lambda pod: pod.scheduler_name in engine.profiles)
         )
         with self.lock:
-            self._intake.open()
+            self._handlers.open()
 
     def run(self) -> None:
         """Run cycles on this thread, one at a time, until `stop`. Binds run beside them."""
@@ -120,14 +119,14 @@ class Scheduler:
         with self.lock:
             if not self._stopped:
                 self._stopped = True
-                self._intake.close()
+                self._handlers.close()
                 for binding in list(self._held.values()):
                     binding.cancel(reason)
 
     def schedule_one(self, pod: Pod) -> None:
         """One whole cycle, for a pod from the queue."""
         transcript = Transcript(self._recording, pod, self.engine.profile_for(pod))
-        with self.engine.deciding(pod):
+        with self.engine.locked(pod):
             if pod not in self.scheduling_queue:
                 return
             try:
@@ -147,7 +146,7 @@ class Scheduler:
         self._bind_when_permitted(pod, transcript)
 
     def new_cycle(self, pod: Pod, record: Recorder = discard) -> ActiveCycle:
-        return self.engine.new_cycle(self._intake.with_nomination(pod), record)
+        return self.engine.new_cycle(self._handlers.with_nomination(pod), record)
 
     def run_filter_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> Nodes:
         """The nodes that fit, after pre_filter and filter. With none, post_filter runs and FitError is raised."""
@@ -175,7 +174,7 @@ class Scheduler:
         binding.reserve()
         binding.permit()
         self._held[cycle.pod.uid] = binding
-        self._intake.withdraw(cycle.pod, keeping=node.name)
+        self._handlers.withdraw(cycle.pod, keeping=node.name)
         return Status(Code.WAIT) if binding.wait else SUCCESS
 
     def get_waiting_pod(self, uid: str) -> WaitingPod | None:
@@ -201,7 +200,7 @@ class Scheduler:
                     self._placed += 1
                     self._observer.placed(pod, binding.node.name)
                 else:
-                    self._intake.bind_failed(pod, binding.node.name)
+                    self._handlers.bind_failed(pod, binding.node.name)
 
     def error_func(self, pod: Pod, error: Exception) -> None:
         """Report a failed attempt, and return the pod to the queue until what stopped it may have changed."""
@@ -211,10 +210,10 @@ class Scheduler:
             if pod not in self.scheduling_queue:
                 return
             if (nominated := error.nominated if isinstance(error, FitError) else "") is not None:
-                self._intake.nominate(pod, nominated)
+                self._handlers.nominate(pod, nominated)
             reason = "Unschedulable" if isinstance(error, FitError) else "SchedulerError"
-            self._observer.failed(pod, Failure(reason, str(error), self.engine.nominations.node_of(pod.uid)))
-            self._intake.put_back(pod, self._wakers(pod, error))
+            self._observer.failed(pod, Failure(reason, str(error), self.engine.nominator.node_of(pod.uid)))
+            self._handlers.put_back(pod, self._wakers(pod, error))
 
     def _wakers(self, pod: Pod, error: Exception) -> Wakers | None:
         if not isinstance(error, FitError) or "" in error.plugins:
@@ -233,7 +232,7 @@ class Scheduler:
             transcript.write()
 
         if binding := self._held.get(pod.uid):
-            start = partial(self.engine.clock.call_beside, finish)
+            start = partial(self.engine.clock.run_async, finish)
             if binding.wait:
                 binding.wait.when_decided(start)
             else:

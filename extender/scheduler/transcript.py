@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from extender.calllog.call import Call, Payload
-from extender.calllog.writer import CallLog
 from extender.engine.profile import Profile
 from extender.engine.scoring import on_scale, totals
 from extender.framework.nodes import Nodes
 from extender.framework.records import FilterRecord, Record, SchedulerRecord, ScoreRecord
 from extender.model.pod import Pod
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.writer import CallLog
 from extender.results.store import ResultStore, Trace
 from extender.wire import replies
-from extender.wire.answer import EXTENDER_NAME
+from extender.wire.protocol import EXTENDER_NAME
 
 _TOP_SCORE = 10
 

@@ -1,1 +1,1 @@
-"""The HTTP service: Flask on gunicorn, and the wiring of the layers below. No scheduling decision is made here."""
+"""The HTTP routes: Flask blueprints on gunicorn. No scheduling decision is made here."""

@@ -7,15 +7,15 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
-from extender.server.responses import JSON
-from extender.server.service import Service
-from extender.wire.answer import EXTENDER_NAME, VERBS, Answer
-from extender.wire.limits import MAX_BODY_BYTES
+from extender.schedconfig.extenders import PROXY_PATH
+from extender.server.api import JSON
+from extender.service.serve import ServeProcess
+from extender.wire.protocol import EXTENDER_NAME, MAX_BODY_BYTES, VERBS, Answer
 
 _TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
 
 
-def add_routes(app: Flask, service: Service) -> None:
+def add_routes(app: Flask, service: ServeProcess) -> None:
     def answer(verb: str) -> Response:
         given = _answer(service, verb, read_body())
         return Response(given.body, given.status, content_type=JSON)
@@ -25,7 +25,7 @@ def add_routes(app: Flask, service: Service) -> None:
     app.wsgi_app = _with_shortcut(app.wsgi_app, service)  # type: ignore[method-assign,assignment]
 
 
-def _with_shortcut(routes: WSGIApplication, service: Service) -> WSGIApplication:
+def _with_shortcut(routes: WSGIApplication, service: ServeProcess) -> WSGIApplication:
     """Answer a call in kube-scheduler's own form without a request context, which costs a sixth of a pod's time."""
     verbs = {f"/{verb}": verb for verb in VERBS}
 
@@ -58,5 +58,21 @@ def _whole(body: bytes, length: int) -> bytes | Answer:
     return body
 
 
-def _answer(service: Service, verb: str, body: bytes | Answer) -> Answer:
+def _answer(service: ServeProcess, verb: str, body: bytes | Answer) -> Answer:
     return service.refuse(EXTENDER_NAME, verb, body) if isinstance(body, Answer) else service.call(verb, body)
+
+
+class _Untouched(Response):
+    """Adds no content type to a reply that had none."""
+
+    default_mimetype = None
+
+
+def add_proxy_routes(app: Flask, service: ServeProcess) -> None:
+    @app.post(f"{PROXY_PATH}<any({', '.join(VERBS)}):verb>/<int:index>")
+    def forward(verb: str, index: int) -> Response:
+        if isinstance(body := read_body(), Answer):
+            answer = service.refuse(service.proxy.name_of(index), verb, body)
+        else:
+            answer = service.forward(index, verb, body)
+        return _Untouched(answer.body, answer.status, answer.headers)

@@ -10,7 +10,7 @@ from extender.errors import InputError, suggestion
 from extender.model import schema
 from extender.model.pod import Pod, decode_pod
 from extender.model.resources import read_resources
-from extender.simulation.inventory import Entry, Inventory, Json, blaming
+from extender.simulation.objects import Json, Objects, StoredObject, blaming
 
 log = logging.getLogger(__name__)
 
@@ -18,27 +18,27 @@ _Policy = Literal["PreemptLowerPriority", "Never"]
 _NODE_TROUBLES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-class _PriorityClass(schema.Part, frozen=True):
+class _PriorityClass(schema.Partial, frozen=True):
     value: schema.Int32
     global_default: bool | None = None
     preemption_policy: _Policy | None = None
 
 
-class _Overhead(schema.Part, frozen=True):
+class _Overhead(schema.Partial, frozen=True):
     pod_fixed: schema.Amounts | None = None
 
 
-class _Scheduling(schema.Part, frozen=True):
+class _Scheduling(schema.Partial, frozen=True):
     node_selector: dict[str, str] | None = None
     tolerations: list[Json] | None = None
 
 
-class _RuntimeClass(schema.Part, frozen=True):
+class _RuntimeClass(schema.Partial, frozen=True):
     overhead: _Overhead | None = None
     scheduling: _Scheduling | None = None
 
 
-class _Limit(schema.Part, frozen=True):
+class _Limit(schema.Partial, frozen=True):
     type: str = ""
     min: schema.Amounts | None = None
     max: schema.Amounts | None = None
@@ -46,15 +46,15 @@ class _Limit(schema.Part, frozen=True):
     default_request: schema.Amounts | None = None
 
 
-class _Limits(schema.Part, frozen=True):
+class _Limits(schema.Partial, frozen=True):
     limits: list[_Limit] | None = None
 
 
-class _LimitRange(schema.Part, frozen=True):
+class _LimitRange(schema.Partial, frozen=True):
     spec: _Limits | None = None
 
 
-class _Classes(schema.Part, frozen=True):
+class _Classes(schema.Partial, frozen=True):
     priority: schema.Int32 | None = None
     priority_class_name: str | None = None
     preemption_policy: _Policy | None = None
@@ -62,33 +62,33 @@ class _Classes(schema.Part, frozen=True):
     volumes: list[Json] | None = None
 
 
-class _Classed(schema.Part, frozen=True):
+class _Classed(schema.Partial, frozen=True):
     spec: _Classes | None = None
 
 
 class Admission:
-    def __init__(self, inventory: Inventory) -> None:
-        self._admitted: set[Entry] = set()
+    def __init__(self, objects: Objects) -> None:
+        self._admitted: set[StoredObject] = set()
         self._priorities = {
             "system-cluster-critical": _PriorityClass(2_000_000_000),
             "system-node-critical": _PriorityClass(2_000_001_000),
         }
-        for entry in inventory.of_kind("Pod"):
+        for entry in objects.of_kind("Pod"):
             spec = entry.read(_Classed).spec or _Classes()
             if entry.live or (entry.metadata.uid and spec.priority is not None):
                 self._admitted.add(entry)
                 if spec.priority_class_name:  # `kubectl get all` leaves the classes out, but their pods show them.
                     shown = _PriorityClass(spec.priority or 0, False, spec.preemption_policy)
                     self._priorities[spec.priority_class_name] = shown
-        self._priorities |= {entry.name: entry.read(_PriorityClass) for entry in inventory.of_kind("PriorityClass")}
+        self._priorities |= {entry.name: entry.read(_PriorityClass) for entry in objects.of_kind("PriorityClass")}
         defaults = [(each.value, name) for name, each in self._priorities.items() if each.global_default]
         self._default_priority = min(defaults)[1] if defaults else ""
-        self._runtimes = {entry.name: entry.read(_RuntimeClass) for entry in inventory.of_kind("RuntimeClass")}
+        self._runtimes = {entry.name: entry.read(_RuntimeClass) for entry in objects.of_kind("RuntimeClass")}
         self._defaults: dict[str, list[schema.Resources]] = defaultdict(list)
-        for entry in inventory.of_kind("LimitRange"):
+        for entry in objects.of_kind("LimitRange"):
             self._defaults[entry.namespace] += _container_defaults(entry)
 
-    def has_passed(self, pod: Entry) -> bool:
+    def has_passed(self, pod: StoredObject) -> bool:
         """Whether an API server has done all this already, perhaps by other rules than today's."""
         return pod in self._admitted
 
@@ -148,7 +148,7 @@ def checked(pod: Pod) -> Pod:
     return pod
 
 
-def _container_defaults(entry: Entry) -> list[schema.Resources]:
+def _container_defaults(entry: StoredObject) -> list[schema.Resources]:
     found = []
     for index, limit in enumerate((entry.read(_LimitRange).spec or _Limits()).limits or ()):
         fields = {"min": limit.min, "max": limit.max, "default": limit.default, "defaultRequest": limit.default_request}

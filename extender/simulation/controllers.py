@@ -1,19 +1,23 @@
-"""Bringing every workload to its wanted size, and replacing the pods that it loses."""
+"""What kube-controller-manager would do: size the workloads, replace their pods, and keep the budgets' status."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from extender.cluster.manifests import Manifest
+from extender.model import schema
 from extender.model.pod import PodInfo
+from extender.model.selectors import read_selector
 from extender.simulation.admission import Admission
 from extender.simulation.daemonsets import DaemonSet
 from extender.simulation.deployments import Deployment
-from extender.simulation.inventory import Entry, Inventory
+from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.jobs import Job
-from extender.simulation.population import Member, Population
+from extender.simulation.objects import Objects, StoredObject, blaming, rewritten
 from extender.simulation.statefulsets import StatefulSet
-from extender.simulation.workload import Workload
+from extender.simulation.workload import Count, Workload
 
 WORKLOADS: dict[str, type[Workload]] = {
     "ReplicaSet": Workload,  # Before Deployment, which takes its pods from them.
@@ -24,6 +28,8 @@ WORKLOADS: dict[str, type[Workload]] = {
     "DaemonSet": DaemonSet,
 }
 
+_Share = Count | Annotated[str, msgspec.Meta(pattern=r"^\d{1,3}%$")]
+
 
 class Removal(NamedTuple):
     pod: PodInfo
@@ -31,17 +37,17 @@ class Removal(NamedTuple):
 
 
 class Controllers:
-    """Creating it changes the population."""
+    """Creating it changes the initial state."""
 
-    def __init__(self, inventory: Inventory, population: Population, admission: Admission) -> None:
+    def __init__(self, objects: Objects, state: InitialState, admission: Admission) -> None:
         self.removals: list[Removal] = []
-        self._population = population
+        self._state = state
         self._by_pod: dict[str, Workload] = {}
         self._workloads = _without_parts(
             [
-                shape(entry, population, admission)
+                shape(entry, state, admission)
                 for kind, shape in WORKLOADS.items()
-                for entry in inventory.of_kind(kind)
+                for entry in objects.of_kind(kind)
                 if not entry.metadata.deletion_timestamp and not _is_only_a_selector(entry)
             ]
         )
@@ -76,18 +82,18 @@ class Controllers:
             (workload.active, "has a new template") if workload.rolls_out else (workload.surplus(), "shrinks")
         )
         for pod in leaving:
-            del self._population.members[str(pod)]
+            del self._state.members[str(pod)]
             self.removals.append(Removal(pod, f"{workload} {why}"))
         gone = {pod.uid for pod in leaving}
         workload.pods = [pod for pod in workload.pods if pod.uid not in gone]
 
     def _enrol(self, member: Member, workload: Workload) -> None:
-        self._population.members[str(member.pod)] = member
+        self._state.members[str(member.pod)] = member
         self._by_pod[member.pod.uid] = workload
         workload.pods.append(member.pod)
 
 
-def _is_only_a_selector(entry: Entry) -> bool:
+def _is_only_a_selector(entry: StoredObject) -> bool:
     """Files for `serve --cluster` may hold such an owner, for default spreading."""
     spec = entry.raw.get("spec")
     return entry.manifest.kind == "ReplicaSet" and isinstance(spec, dict) and spec.keys() == {"selector"}
@@ -107,3 +113,58 @@ def _without_parts(workloads: list[Workload]) -> list[Workload]:
             replica_sets[:] = [each for each in replica_sets if each not in claimed]
         workload.find_pods()
     return [each for each in workloads if each not in claimed]
+
+
+class _Spec(schema.Partial, frozen=True):
+    selector: schema.LabelSelector | None = None
+    min_available: _Share | None = None
+    max_unavailable: _Share | None = None
+
+
+class _Status(schema.Partial, frozen=True):
+    disruptions_allowed: int | None = None
+    expected_pods: int | None = None
+
+
+class _Budget(schema.Partial, frozen=True):
+    spec: _Spec | None = None
+    status: _Status | None = None
+
+
+class Budget:
+    """One that no controller has seen gets its status from the pods, of which the placed ones count as healthy."""
+
+    def __init__(self, entry: StoredObject, pods: Iterable[PodInfo]) -> None:
+        self._entry = entry
+        given = entry.read(_Budget)
+        spec, status = given.spec or _Spec(), given.status or _Status()
+        with blaming(entry.manifest.origin):
+            self._selector = read_selector(spec.selector, "spec.selector")
+        blank = status.expected_pods == 0 and not entry.metadata.uid  # as `kubectl create --dry-run` writes it
+        if status.disruptions_allowed is None or blank:
+            self._allowed = _allowed(spec, [pod for pod in pods if self.covers(pod) and not pod.finished])
+        else:
+            self._allowed = status.disruptions_allowed
+
+    def covers(self, pod: PodInfo) -> bool:
+        return pod.namespace == self._entry.namespace and not pod.terminating and self._selector.matches(pod.labels)
+
+    def spend(self) -> None:
+        self._allowed = max(self._allowed - 1, 0)
+
+    @property
+    def manifest(self) -> Manifest:
+        raw = self._entry.raw
+        status = (raw.get("status") or {}) | {"disruptionsAllowed": self._allowed}
+        return rewritten(self._entry.manifest, raw | {"status": status})
+
+
+def _allowed(spec: _Spec, pods: list[PodInfo]) -> int:
+    def counted(share: int | str) -> int:
+        return share if isinstance(share, int) else -(-int(share[:-1]) * len(pods) // 100)
+
+    if spec.max_unavailable is None:
+        needed = counted(spec.min_available or 0)
+    else:
+        needed = max(len(pods) - counted(spec.max_unavailable), 0)
+    return max(sum(bool(pod.node_name) for pod in pods) - needed, 0)

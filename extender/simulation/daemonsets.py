@@ -6,8 +6,8 @@ from functools import cached_property
 from extender.model.node import Node
 from extender.model.node_affinity import NAME_FIELD
 from extender.model.pod import Pod, PodInfo
-from extender.simulation.inventory import Json
-from extender.simulation.population import Member
+from extender.simulation.initial_state import Member
+from extender.simulation.objects import Json
 from extender.simulation.workload import Workload
 
 _TOLERATED = {
@@ -24,7 +24,7 @@ class DaemonSet(Workload):
 
     def missing(self) -> Iterator[Member]:
         served = {_node_of(pod) for pod in self.pods if not pod.finished}
-        for entry, node in self._population.nodes.items():
+        for entry, node in self._state.nodes.items():
             # A live DaemonSet has seen to the live nodes already.
             if node.name not in served and not (entry.live and self.entry.live) and self._suits(node):
                 yield self._pinned(node.name)

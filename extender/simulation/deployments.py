@@ -7,7 +7,7 @@ import msgspec
 from extender.cluster.manifests import Manifest
 from extender.model import schema
 from extender.model.pod import PodInfo
-from extender.simulation.inventory import Entry, Json, new_manifest, suffix_from, uid_from
+from extender.simulation.objects import Json, StoredObject, new_manifest, suffix_from, uid_from
 from extender.simulation.workload import Workload, owner_reference
 
 _HASH = "pod-template-hash"
@@ -28,7 +28,7 @@ class Deployment(Workload):
         listed = {each.entry.name for each in self.replica_sets}
         self.pods = [pod for each in self.replica_sets for pod in each.pods] + self._adopt()
         # A dump may leave the ReplicaSets out. Their names still show whose they are.
-        for name, pods in self._population.owned_by("ReplicaSet", self.entry.namespace).items():
+        for name, pods in self._state.owned_by("ReplicaSet", self.entry.namespace).items():
             if name not in listed and name.rpartition("-")[0] == self.entry.name:
                 self.pods += [pod for pod in pods if self.selector.matches(pod.labels)]
 
@@ -73,6 +73,6 @@ class Deployment(Workload):
         return {_HASH: self._revision[1]} if self._revision[1] else {}
 
 
-def _revision_number(entry: Entry) -> int:
+def _revision_number(entry: StoredObject) -> int:
     number = (entry.read(schema.Object).metadata.annotations or {}).get(_REVISION) or ""
     return int(number) if number.isdecimal() else 0

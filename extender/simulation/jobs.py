@@ -10,8 +10,8 @@ import msgspec
 from extender.model import schema
 from extender.model.pod import PodInfo
 from extender.model.selectors import NOTHING, Selector
-from extender.simulation.inventory import generated_names
-from extender.simulation.population import Member
+from extender.simulation.initial_state import Member
+from extender.simulation.objects import generated_names
 from extender.simulation.workload import Count, Workload
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
@@ -19,14 +19,14 @@ _ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _Ranges = Annotated[str, msgspec.Meta(pattern=r"^(\d{1,10}(-\d{1,10})?(,|$))*$")]
 
 
-class _Status(schema.Part, frozen=True):
+class _Status(schema.Partial, frozen=True):
     succeeded: Count | None = None
     completed_indexes: _Ranges | None = None
     failed_indexes: _Ranges | None = None
     conditions: list[schema.Condition] | None = None
 
 
-class _Progress(schema.Part, frozen=True):
+class _Progress(schema.Partial, frozen=True):
     status: _Status | None = None
 
 
@@ -75,7 +75,7 @@ class Job(Workload):
 
     def _succeeded(self, pod: PodInfo) -> bool:
         """The Job's status may lag behind its pods', or have been left out."""
-        member = self._population.members.get(str(pod)) if pod.finished else None
+        member = self._state.members.get(str(pod)) if pod.finished else None
         status = schema.decode(member.manifest.json, schema.Pod).status if member else None
         return status is not None and status.phase == "Succeeded"
 

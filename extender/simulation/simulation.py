@@ -1,29 +1,71 @@
-"""The standalone scheduler on a cluster in memory and a virtual clock."""
+"""The standalone scheduler on a cluster in memory and a virtual clock, and what it found."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from extender.cluster.cache import Cache
+from extender.cluster.cache import Cache, Needs
 from extender.cluster.manifests import Manifest
 from extender.cluster.memory import MemoryCluster
-from extender.cluster.needs import Needs
 from extender.engine.clock import VirtualClock
 from extender.engine.engine import Engine
 from extender.engine.profile import Profile
 from extender.kube.client import ApiClient
+from extender.model import schema
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler import Failure, Observer, Recording, Scheduler
 from extender.simulation.admission import Admission
-from extender.simulation.budgets import Budget
-from extender.simulation.cautions import warn_of_doubts
-from extender.simulation.controllers import Controllers
-from extender.simulation.inventory import KINDS, Inventory, new_manifest
-from extender.simulation.outcome import Departure, NodeUse, Outcome, Placement, Victim
-from extender.simulation.population import Population
-from extender.simulation.snapshot import read_snapshot
+from extender.simulation.controllers import Budget, Controllers
+from extender.simulation.initial_state import InitialState
+from extender.simulation.objects import KINDS, Objects, new_manifest, read_snapshot
+from extender.simulation.warnings import warn_of_doubts
 
 _UNDECIDED = "it was still waiting when nothing more could happen"
+
+
+class Placement(schema.Partial, frozen=True):
+    namespace: str
+    name: str
+    node: str | None
+    message: str
+    """Why the pod is pending; empty if it is placed."""
+    workload: str
+
+
+class Departure(schema.Partial, frozen=True):
+    namespace: str
+    name: str
+    node: str | None
+    message: str
+
+
+class Victim(schema.Partial, frozen=True):
+    namespace: str
+    name: str
+    node: str
+    preemptor: str
+    replacement: str | None
+    """The name of the pod that its workload made in its place."""
+
+
+class NodeUse(schema.Partial, frozen=True):
+    name: str
+    added: int
+    """How many pods the simulation put there."""
+    requested: dict[str, int]
+    allocatable: dict[str, int]
+
+
+class SimulationResult(schema.Partial, frozen=True):
+    pods: list[Placement]
+    victims: list[Victim]
+    removed: list[Departure]
+    """The pods of workloads that a file changed or scaled down."""
+    nodes: list[NodeUse]
+
+    @property
+    def pending(self) -> list[Placement]:
+        return [each for each in self.pods if each.node is None]
 
 
 class Simulation(Observer):
@@ -31,20 +73,18 @@ class Simulation(Observer):
 
     def __init__(self, profiles: Sequence[Profile], files: Iterable[Manifest], client: ApiClient | None = None) -> None:
         needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
-        inventory = Inventory(read_snapshot(client, needs.watches.values()) if client else (), files, needs.watches)
-        admission = Admission(inventory)
-        self._population = Population(inventory, admission)
-        self._controllers = Controllers(inventory, self._population, admission)
+        objects = Objects(read_snapshot(client, needs.watches.values()) if client else (), files, needs.watches)
+        admission = Admission(objects)
+        self._state = InitialState(objects, admission)
+        self._controllers = Controllers(objects, self._state, admission)
         by_namespace = defaultdict(list)
-        for member in self._population.members.values():
+        for member in self._state.members.values():
             by_namespace[member.pod.namespace].append(member.pod)
-        self._budgets = [
-            Budget(each, by_namespace[each.namespace]) for each in inventory.of_kind("PodDisruptionBudget")
-        ]
+        self._budgets = [Budget(each, by_namespace[each.namespace]) for each in objects.of_kind("PodDisruptionBudget")]
         self._cluster = MemoryCluster(Cache(needs))
-        self._cluster.load(self._manifests(inventory, by_namespace))
+        self._cluster.load(self._manifests(objects, by_namespace))
         self._engine = Engine(profiles, self._cluster, VirtualClock())
-        warn_of_doubts(self._population, self._controllers, self._engine.profiles)
+        warn_of_doubts(self._state, self._controllers, self._engine.profiles)
         self._placements: dict[str, Placement] = {}
         self._victims: list[Victim] = []
         self._gone: set[str] = set()
@@ -56,7 +96,7 @@ class Simulation(Observer):
 
     def run(
         self, seed: int = 0, recording: Recording | None = None, progress: Callable[[int, int], None] | None = None
-    ) -> Outcome:
+    ) -> SimulationResult:
         """`progress` is told how many pods have been tried, and of how many."""
         self._progress = progress or self._progress
         self._cluster.cache.listeners.append(self._on_change)
@@ -69,7 +109,7 @@ class Simulation(Observer):
                 Departure(pod.namespace, pod.name, pod.node_name or None, reason)
                 for pod, reason in self._controllers.removals
             ]
-            return Outcome(list(self._placements.values()), list(self._victims), removed, self._node_use())
+            return SimulationResult(list(self._placements.values()), list(self._victims), removed, self._node_use())
         finally:
             self._engine.stop()
 
@@ -99,7 +139,7 @@ class Simulation(Observer):
             self._note(victim, None, f"preempted by {preemptor}")
         replacement = successor.pod.name if successor else None
         self._victims.append(Victim(victim.namespace, victim.name, victim.node_name, str(preemptor), replacement))
-        self._engine.clock.call_beside(partial(self._cluster.load, changes))
+        self._engine.clock.run_async(partial(self._cluster.load, changes))
 
     def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
         if kind == "Pod" and old is not None and new is None:
@@ -118,16 +158,16 @@ class Simulation(Observer):
         self._tried.add(pod.uid)
         self._progress(len(self._tried), len(self._placements))
 
-    def _manifests(self, inventory: Inventory, namespaces: Iterable[str]) -> Iterator[Manifest]:
+    def _manifests(self, objects: Objects, namespaces: Iterable[str]) -> Iterator[Manifest]:
         # A namespace selector can match only a namespace that has an object.
         yield from (new_manifest("Namespace", {"metadata": {"name": name}}, f"Namespace {name}") for name in namespaces)
         yield from self._controllers.replica_sets()
         for kind in KINDS:
             if kind not in ("Node", "Pod", "PodDisruptionBudget"):
-                yield from (entry.manifest for entry in inventory.of_kind(kind))
-        yield from inventory.others
+                yield from (entry.manifest for entry in objects.of_kind(kind))
+        yield from objects.others
         yield from (budget.manifest for budget in self._budgets)
-        yield from self._population.manifests()
+        yield from self._state.manifests()
 
     def _node_use(self) -> list[NodeUse]:
         requested: dict[str, Counter[str]] = defaultdict(Counter)
@@ -136,7 +176,7 @@ class Simulation(Observer):
         added = Counter(each.node for each in self._placements.values())
         return [
             NodeUse(node.name, added[node.name], _by_name(requested[node.name]), _by_name(node.allocatable))
-            for node in self._population.nodes.values()
+            for node in self._state.nodes.values()
         ]
 
 

@@ -7,8 +7,8 @@ import msgspec
 
 from extender.errors import InputError
 from extender.model.pod import PodInfo
-from extender.simulation.inventory import suffix_from
-from extender.simulation.population import Member
+from extender.simulation.initial_state import Member
+from extender.simulation.objects import suffix_from
 from extender.simulation.workload import Workload
 
 _HASH = "controller-revision-hash"
@@ -24,7 +24,7 @@ class StatefulSet(Workload):
         held = {pod.name for pod in self.pods if not pod.finished}
         for name in self._ordinals:
             if name not in held:
-                holder = self._population.members.get(f"{self.entry.namespace}/{name}")
+                holder = self._state.members.get(f"{self.entry.namespace}/{name}")
                 if holder and not holder.pod.finished:
                     origin = self.entry.manifest.origin
                     raise InputError(f"{origin}: metadata.name: its pod {name} clashes with {holder.manifest.origin}")

@@ -12,29 +12,29 @@ from extender.model import schema
 from extender.model.pod import Pod, PodInfo
 from extender.model.selectors import Selector, read_selector
 from extender.simulation.admission import Admission, checked
-from extender.simulation.inventory import KINDS, Entry, Json, blaming, generated_names, new_manifest, uid_from
-from extender.simulation.population import Member, Population
-from extender.simulation.spelling import warn_of_unknown_fields
+from extender.simulation.initial_state import InitialState, Member
+from extender.simulation.objects import KINDS, Json, StoredObject, blaming, generated_names, new_manifest, uid_from
+from extender.simulation.unknown_fields import warn_of_unknown_fields
 
 MOST_REPLICAS = 500_000
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 _Replicas: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MOST_REPLICAS)]
 
 
-class _Template(schema.Part, frozen=True):
+class _Template(schema.Partial, frozen=True):
     spec: Json
     metadata: Json | None = None
 
 
-class _Ordinals(schema.Part, frozen=True):
+class _Ordinals(schema.Partial, frozen=True):
     start: Count = 0
 
 
-class _Strategy(schema.Part, frozen=True):
+class _Strategy(schema.Partial, frozen=True):
     type: str | None = None
 
 
-class Spec(schema.Part, frozen=True):
+class Spec(schema.Partial, frozen=True):
     """The fields of every kind of workload."""
 
     template: _Template
@@ -51,7 +51,7 @@ class Spec(schema.Part, frozen=True):
     suspend: bool | None = None
 
 
-class _Specified(schema.Part, frozen=True):
+class _Specified(schema.Partial, frozen=True):
     spec: Spec
 
 
@@ -61,11 +61,11 @@ class Workload:
     rank = 2
     """The first part of its pods' `Member.arrival`."""
 
-    def __init__(self, entry: Entry, population: Population, admission: Admission) -> None:
+    def __init__(self, entry: StoredObject, state: InitialState, admission: Admission) -> None:
         self.entry = entry
         self.kind = entry.manifest.kind
         self.spec = entry.read(_Specified).spec
-        self._population = population
+        self._state = state
         self._admission = admission
         self._serials = count()
         if not entry.live and not entry.metadata.uid:
@@ -79,7 +79,7 @@ class Workload:
         return f"{self.kind} {self.entry.namespace}/{self.entry.name}"
 
     def find_pods(self) -> None:
-        self.pods = [*self._population.owned_by(self.kind, self.entry.namespace)[self.entry.name], *self._adopt()]
+        self.pods = [*self._state.owned_by(self.kind, self.entry.namespace)[self.entry.name], *self._adopt()]
 
     @cached_property
     def rolls_out(self) -> bool:
@@ -120,13 +120,13 @@ class Workload:
         return filter(self._is_free, generated_names(f"{self._owner['name']}-"))
 
     def _is_free(self, name: str) -> bool:
-        return f"{self.entry.namespace}/{name}" not in self._population.members
+        return f"{self.entry.namespace}/{name}" not in self._state.members
 
     def _may_adopt(self, pod: PodInfo) -> bool:
         return self.selector.matches(pod.labels)
 
     def _adopt(self) -> list[PodInfo]:
-        orphans = self._population.orphans(self.entry.namespace)
+        orphans = self._state.orphans(self.entry.namespace)
         if adopted := [pod for pod in orphans if self._may_adopt(pod)]:
             orphans[:] = [pod for pod in orphans if not self._may_adopt(pod)]
         return adopted
@@ -171,7 +171,7 @@ def owner_reference(kind: str, name: str, uid: str) -> Json:
     return {"apiVersion": KINDS[kind].group_version, "kind": kind, "name": name, "uid": uid, "controller": True}
 
 
-def _template_of(entry: Entry) -> Pod:
+def _template_of(entry: StoredObject) -> Pod:
     template = entry.read(_Specified).spec.template
     kept = {key: value for key, value in (template.metadata or {}).items() if key in ("labels", "annotations")}
     with blaming(entry.manifest.origin, "spec.template."):

@@ -1,6 +1,7 @@
 """An in-memory cluster with an engine on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,10 +11,10 @@ from extender import assembly
 from extender.cluster.cache import key_of
 from extender.cluster.manifests import manifests_in, read_manifests
 from extender.cluster.memory import MemoryCluster
-from extender.engine import dryrun
+from extender.engine import filtering as dryrun
 from extender.engine.binding import Binding, Refused
-from extender.engine.failures import AttemptError
 from extender.engine.filtering import filter_one, run_filter, run_post_filter, run_pre_filter
+from extender.engine.guard import AttemptError
 from extender.engine.scoring import run_pre_score, run_score, totals
 from extender.errors import InputError, suggestion
 from extender.framework.protocols import Cluster, Handle
@@ -22,9 +23,36 @@ from extender.framework.status import Status
 from extender.model.node import Node
 from extender.model.pod import Pod, PodInfo
 from extender.schedconfig.profiles import parse_profiles, profiles_or_default
-from extender.testing.outcome import Outcome
 
 Json = Mapping[str, Any]
+
+
+@dataclass
+class Outcome:
+    """What the plugins made of one pod."""
+
+    feasible: list[str] = field(default_factory=list)
+    statuses: dict[str, Status] = field(default_factory=dict)
+    """For each rejected node."""
+    rejected_by: dict[str, str] = field(default_factory=dict)
+    """For each rejected node, the plugin that rejected it."""
+    raw_scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    """Like `scores`, but before `normalize_score` and rounding."""
+    scores: dict[str, dict[str, int]] = field(default_factory=dict)
+    """From 0 to 100, by plugin and feasible node. A plugin that skipped is absent."""
+    totals: dict[str, int] = field(default_factory=dict)
+    """For each feasible node, the sum of its scores times their weights."""
+    nominated: str = ""
+    notes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        return {name: status.message for name, status in self.statuses.items()}
+
+    @property
+    def best(self) -> str | None:
+        """The node with the highest total, and the first of them in a tie."""
+        return max(self.totals, key=self.totals.__getitem__, default=None)
 
 
 class Sandbox:
@@ -91,7 +119,7 @@ class Sandbox:
         records: list[Record] = []
         cycle = self._engine.new_cycle(Pod.parse(pod), records.append)
         outcome = Outcome()
-        with self._engine.deciding(cycle.pod):
+        with self._engine.locked(cycle.pod):
             candidates = cycle.cluster.nodes if nodes is None else cycle.cluster.select(self._known(nodes))
             run_pre_filter(cycle)
             filtered = run_filter(cycle, candidates)
@@ -116,7 +144,7 @@ class Sandbox:
     ) -> Status:
         """What the filters would say about the node with some pods taken off or put on, as preemption asks."""
         cycle = self._engine.new_cycle(Pod.parse(pod), discard)
-        with self._engine.deciding(cycle.pod):
+        with self._engine.locked(cycle.pod):
             node, leaving = self._node(node_name), self._placed(without)
             run_pre_filter(cycle)
             return dryrun.dry_run(cycle, node, leaving, [Pod.parse(each) for each in adding]).status
@@ -124,7 +152,7 @@ class Sandbox:
     def review_victims(self, pod: Json, node_name: str, victims: Iterable[Json]) -> Status:
         """The first veto of evicting these pods for this one, or a success."""
         cycle = self._engine.new_cycle(Pod.parse(pod), discard)
-        with self._engine.deciding(cycle.pod):
+        with self._engine.locked(cycle.pod):
             node, leaving = self._node(node_name), self._placed(victims)
             run_pre_filter(cycle)
             veto = dryrun.review_victims(cycle, node, leaving)
@@ -145,7 +173,7 @@ class Sandbox:
         """Check the node, then run the hooks from reserve to post_bind. It blocks while permit waits."""
         cycle = self._engine.new_cycle(Pod.parse(pod), discard)
         self._memory.meet(cycle.pod)
-        with self._engine.deciding(cycle.pod):
+        with self._engine.locked(cycle.pod):
             if (node := cycle.cluster.node(node_name)) is None:
                 raise AttemptError(f"there is no node {node_name}")
             if (

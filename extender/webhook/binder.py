@@ -4,26 +4,26 @@ import threading
 
 from extender.engine.binding import Binding, Refused
 from extender.engine.engine import Engine
-from extender.engine.failures import AttemptError
 from extender.engine.filtering import UNKNOWN_NODE, filter_one, run_pre_filter
+from extender.engine.guard import AttemptError
 from extender.framework.records import HookRecord, Recorder, discard
 from extender.model.pod import Pod, PodInfo, derived_uid
-from extender.webhook.memo import Memo, Offer
-from extender.webhook.settling import Settling
-from extender.wire.requests import BindArgs
+from extender.webhook.attempts import Attempts, Passed
+from extender.webhook.inflight import InFlight
+from extender.wire.requests import ExtenderBindingArgs
 
 MOST_BINDS = 1000
 """At one time. Each holds a thread, and the server has more than this, so that filter always finds one."""
 
 
 class Binder:
-    def __init__(self, engine: Engine, memo: Memo, settling: Settling | None) -> None:
+    def __init__(self, engine: Engine, attempts: Attempts, inflight: InFlight | None) -> None:
         self._engine = engine
-        self._memo = memo
-        self._settling = settling
+        self._attempts = attempts
+        self._inflight = inflight
         self._slots = threading.Semaphore(MOST_BINDS)
 
-    def bind(self, args: BindArgs, record: Recorder) -> None:
+    def bind(self, args: ExtenderBindingArgs, record: Recorder) -> None:
         if not self._slots.acquire(blocking=False):
             self._settle(args.uid)
             raise AttemptError(f"{MOST_BINDS} binds are waiting already, which is the limit")
@@ -34,13 +34,13 @@ class Binder:
                 self._settle(args.uid)
             if binding is not None:
                 binding.finish()
-                self._memo.forget(binding.cycle.pod.uid)
+                self._attempts.forget(binding.cycle.pod.uid)
         finally:
             self._slots.release()
 
-    def _reserve(self, args: BindArgs, record: Recorder) -> Binding | None:
+    def _reserve(self, args: ExtenderBindingArgs, record: Recorder) -> Binding | None:
         """None if the pod is on that node already."""
-        offer = self._memo.offer(args.uid)
+        offer = self._attempts.passed(args.uid)
         pod = self._identify(args, offer)
         while True:
             with self._engine.cache.lock:
@@ -54,7 +54,7 @@ class Binder:
                     return self._hold(pod, args.node, offer, record)
             earlier.ended.wait()  # It is with the API server, and how that ends decides this call.
 
-    def _identify(self, args: BindArgs, offer: Offer | None) -> PodInfo:
+    def _identify(self, args: ExtenderBindingArgs, offer: Passed | None) -> PodInfo:
         if reason := self._engine.unready():
             raise AttemptError(reason)
         pods = self._engine.cache.pods
@@ -67,11 +67,11 @@ class Binder:
             raise AttemptError(f"pod {pod} has the UID {pod.uid}, not {args.uid}")
         return pod
 
-    def _hold(self, pod: Pod, node_name: str, offer: Offer | None, record: Recorder) -> Binding:
+    def _hold(self, pod: Pod, node_name: str, offer: Passed | None, record: Recorder) -> Binding:
         """Check the node again and reserve it in one step: other pods may have landed since the filter call."""
         engine = self._engine
         cycle = engine.new_cycle(pod, discard)
-        with engine.deciding(pod):
+        with engine.locked(pod):
             if offer and offer.nodes and not engine.backend.live:
                 engine.cache.borrow(offer.nodes)
             if (node := cycle.cluster.node(node_name)) is None:
@@ -88,5 +88,5 @@ class Binder:
         return binding
 
     def _settle(self, uid: str) -> None:
-        if self._settling:
-            self._settling.settle(uid)
+        if self._inflight:
+            self._inflight.settle(uid)

@@ -6,18 +6,18 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from extender.engine.engine import Engine
-from extender.engine.failures import AttemptError
+from extender.engine.guard import AttemptError
 from extender.errors import ClusterError, InputError
 from extender.framework.records import Recorder
 from extender.model.pod import Pod
 from extender.results.store import ResultStore
+from extender.webhook.attempts import Attempts
 from extender.webhook.binder import Binder
-from extender.webhook.choosing import Chooser
-from extender.webhook.memo import Memo
-from extender.webhook.settling import Settling
-from extender.wire.answer import EXTENDER_NAME, Answer, Subject
+from extender.webhook.inflight import InFlight
+from extender.webhook.verbs import Chooser
+from extender.wire.protocol import EXTENDER_NAME, Answer, Subject
 from extender.wire.replies import error_reply
-from extender.wire.requests import BindArgs, RequestReader
+from extender.wire.requests import ExtenderBindingArgs, RequestReader
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ class Webhook:
     def __init__(self, engine: Engine, results: ResultStore, max_score: int = 10) -> None:
         self._engine = engine
         self._results = results
-        self.settling: Settling | None = None
-        memo, reader = Memo(), RequestReader()
-        engine.cache.listeners.append(memo.on_change)
+        self.inflight: InFlight | None = None
+        attempts, reader = Attempts(), RequestReader()
+        engine.cache.listeners.append(attempts.on_change)
         if engine.backend.live and engine.cache.needs.reads_pods:
-            self.settling = Settling()
-            engine.cache.listeners.append(self.settling.on_change)
-        chooser = Chooser(engine, memo, self.settling, max_score)
-        self._binder = Binder(engine, memo, self.settling)
+            self.inflight = InFlight()
+            engine.cache.listeners.append(self.inflight.on_change)
+        chooser = Chooser(engine, attempts, self.inflight, max_score)
+        self._binder = Binder(engine, attempts, self.inflight)
         self._verbs = {
             "filter": _Verb(reader.nodes_args, chooser.filter, 200),
             "prioritize": _Verb(reader.nodes_args, chooser.prioritize, 500),
@@ -56,7 +56,7 @@ class Webhook:
             args = read(body)
         except InputError as error:
             return Answer.refusal(400, str(error))
-        pod = args if isinstance(args, BindArgs) else args.pod
+        pod = args if isinstance(args, ExtenderBindingArgs) else args.pod
         trace = self._results.trace(pod.namespace, pod.name, pod.uid, EXTENDER_NAME, verb)
         subject = Subject(pod.namespace, pod.name, pod.uid, trace.attempt.number)
         try:
@@ -82,6 +82,6 @@ class Webhook:
             except (AttemptError, InputError) as error:
                 yield str(error)
 
-    def _bind(self, args: BindArgs, record: Recorder) -> bytes:
+    def _bind(self, args: ExtenderBindingArgs, record: Recorder) -> bytes:
         self._binder.bind(args, record)
         return error_reply("")

@@ -10,9 +10,7 @@ from extender.errors import InputError
 from extender.model import schema
 from extender.model.node import Node, decode_node
 from extender.model.pod import Pod, decode_pod
-from extender.wire.casing import respelled
-from extender.wire.envelope import Envelope, Json, members, typed
-from extender.wire.limits import check_depth
+from extender.wire.decoding import Envelope, Json, check_depth, members, respelled, typed
 
 _REQUEST = "the request"
 _Usual = TypeVar("_Usual", bound=msgspec.Struct)
@@ -42,7 +40,7 @@ class SentNode(NamedTuple):
     """Exactly as it was sent, for the reply."""
 
 
-class NodesArgs(NamedTuple):
+class ExtenderArgs(NamedTuple):
     """A filter or prioritize request."""
 
     pod: Pod
@@ -58,12 +56,12 @@ class Victims(NamedTuple):
     pdb_violations: int
 
 
-class PreemptArgs(NamedTuple):
+class ExtenderPreemptionArgs(NamedTuple):
     pod: Pod
     victims: dict[str, Victims]
 
 
-class BindArgs(NamedTuple):
+class ExtenderBindingArgs(NamedTuple):
     namespace: str
     name: str
     uid: str
@@ -95,7 +93,7 @@ class RequestReader:
             node=Json(typed(_Name), "Node", required=True),
         )
 
-    def nodes_args(self, body: bytes) -> NodesArgs:
+    def nodes_args(self, body: bytes) -> ExtenderArgs:
         usual = _usual(body, _UsualNodesArgs)
         if usual and (usual.nodes is None or usual.nodes.items):
             pod, names = self._pod(bytes(usual.pod), "Pod"), usual.node_names
@@ -106,22 +104,24 @@ class RequestReader:
                 raise InputError("NodeNames: the request needs either NodeNames or Nodes")
             pod, names, nodes = args["pod"], args.get("names"), args.get("nodes")
         if nodes or (nodes is not None and not names):
-            return NodesArgs(pod, [each.node.name for each in nodes], nodes)
-        return NodesArgs(pod, names or [], None)
+            return ExtenderArgs(pod, [each.node.name for each in nodes], nodes)
+        return ExtenderArgs(pod, names or [], None)
 
-    def preempt_args(self, body: bytes) -> PreemptArgs:
+    def preempt_args(self, body: bytes) -> ExtenderPreemptionArgs:
         args = self._preempt_args.read(body, _REQUEST)
         if "whole" not in args and "meta" not in args:
             raise InputError(
                 "NodeNameToMetaVictims: the request needs either NodeNameToMetaVictims or NodeNameToVictims"
             )
-        return PreemptArgs(args["pod"], args.get("whole") or args.get("meta") or {})
+        return ExtenderPreemptionArgs(args["pod"], args.get("whole") or args.get("meta") or {})
 
-    def bind_args(self, body: bytes) -> BindArgs:
+    def bind_args(self, body: bytes) -> ExtenderBindingArgs:
         if usual := _usual(body, _UsualBindArgs):
-            return BindArgs(usual.pod_namespace, usual.pod_name, usual.pod_uid, usual.node)
+            return ExtenderBindingArgs(usual.pod_namespace, usual.pod_name, usual.pod_uid, usual.node)
         args = self._bind_args.read(body, _REQUEST)
-        return BindArgs(args.get("namespace") or "default", args["name"], args.get("uid") or "", args["node"])
+        return ExtenderBindingArgs(
+            args.get("namespace") or "default", args["name"], args.get("uid") or "", args["node"]
+        )
 
     def _node_list(self, json: msgspec.Raw, path: str) -> list[SentNode]:
         return self._nodes(_list(members(json, path).get("items"), f"{path}.items"), path)

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extender.analysis.doctor import examine
+from extender.doctor.doctor import examine
 from extender.schedconfig.reading import find_configs
 from tests.support.commands import complaint, invoke, invoke_json
 from tests.support.controlplane import extender_entry, scheduler_config

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extender import Node, Pod, Requirement, Selector, column, tally
-from extender.cluster.cache import Cache
-from extender.cluster.needs import Needs
+from extender.cluster.cache import Cache, Needs
 from extender.testing import node, pod
 
 SELECTORS = [
@@ -90,24 +89,24 @@ class World:
     def reserve(self, name, labels, node_name):
         stale = self.reservations.get(name)
         self.placed[name] = make_pod(name, labels, node_name)
-        self.reservations[name] = self.cache.pods.reserve(self.placed[name])
+        self.reservations[name] = self.cache.pods.assume(self.placed[name])
         if stale:
-            self.cache.pods.release(stale)
+            self.cache.pods.forget(stale)
 
     def release(self, name):
         if name in self.reservations:
-            self.cache.pods.release(self.reservations[name])
+            self.cache.pods.forget(self.reservations[name])
             self._forget(name)
 
     def expire(self, name):
         if name in self.reservations:
-            self.cache.pods.mark_bound(self.reservations[name])
+            self.cache.pods.finish_binding(self.reservations[name])
             self.cache.pods.expire(math.inf)
             self._forget(name)
 
     def pretend(self, name):
         guest = make_pod("guest", {"k": "1"}, "a")
-        with self.cache.pods.pretending([name], [guest]):
+        with self.cache.pods.overlay([name], [guest]):
             others = [each for each in self.placed.values() if each.name != name]
             self.check([(SELECTORS[2], None, True)], [*others, guest])
 

@@ -9,7 +9,7 @@ from threading import Event
 
 import requests
 
-from extender.calllog.reader import CallReader
+from extender.recording.calllog.reader import CallReader
 from extender.testing import node, pod
 from tests.support.controlplane import extender_entry, without_plugins
 from tests.support.service import ZONE, sent_pod, spread_over_zones, table

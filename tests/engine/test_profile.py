@@ -3,7 +3,7 @@ import pytest
 from extender import InputError
 from extender.engine.loading import Catalog
 from extender.engine.profile import build_profile
-from extender.schedconfig.profiles import Entry, parse_profiles
+from extender.schedconfig.profiles import PluginEntry, parse_profiles
 from tests.support.plugins import plugin
 
 
@@ -11,8 +11,8 @@ def merged(plugins, added=(), **more):
     """The scoring plugins and their weights, over a base of A, B and C."""
     catalog = Catalog({name: plugin(name, score=0) for name in "ABCD"}, {"Volume": "it is not ported"})
     [config] = parse_profiles({"profiles": [{"plugins": plugins, **more}]}, "f")
-    base = [Entry(name, "base", 2) for name in "ABC"]
-    profile = build_profile(config, catalog, base, [Entry(name, "flag") for name in added])
+    base = [PluginEntry(name, "base", 2) for name in "ABC"]
+    profile = build_profile(config, catalog, base, [PluginEntry(name, "flag") for name in added])
     return " ".join(f"{each.name}{profile.weights[each.name]}" for each in profile.at["score"])
 
 

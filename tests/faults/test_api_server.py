@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from extender.errors import InputError
-from extender.kube import mirror
+from extender.kube import informer
 from extender.testing import node, pod
 from tests.faults.relay import Exchange, Throttle
 from tests.support.controlplane import frozen
@@ -82,7 +82,7 @@ def test_a_quiet_cluster_is_confirmed_although_a_load_balancer_cuts_each_long_wa
 
 
 def test_a_half_open_watch_is_replaced_and_nothing_is_missed(plane, relay, watching, monkeypatch):
-    monkeypatch.setattr(mirror, "_GRACE", 0.5)
+    monkeypatch.setattr(informer, "_GRACE", 0.5)
     plane.create(node("goes"))
     service = watching(kubeconfig=relay.kubeconfig, max_cache_seconds=2)
     relay.rules[NODE_WATCH] = Exchange.forward_only_headers
@@ -104,7 +104,7 @@ def test_a_410_for_a_watch_and_another_for_a_page_end_in_a_whole_list(plane, rel
     def expire_once(part):
         relay.rules[part] = lambda exchange: relay.rules.pop(part) and exchange.refuse(410, "too old")
 
-    monkeypatch.setattr(mirror, "PAGE_SIZE", 2)
+    monkeypatch.setattr(informer, "PAGE_SIZE", 2)
     plane.create(*map(node, "abcd"))
     service = watching(kubeconfig=relay.kubeconfig)
     until(lambda: relay.watches)
@@ -120,7 +120,7 @@ def test_a_410_for_a_watch_and_another_for_a_page_end_in_a_whole_list(plane, rel
 def test_a_throttled_page_and_a_throttled_watch_are_sent_again_when_the_server_says(
     plane, relay, watching, monkeypatch
 ):
-    monkeypatch.setattr(mirror, "PAGE_SIZE", 2)
+    monkeypatch.setattr(informer, "PAGE_SIZE", 2)
     plane.create(*map(node, "abc"))
     relay.rules = {"continue=": Throttle(1), NODE_WATCH: Throttle(1)}
     service = watching(kubeconfig=relay.kubeconfig)

@@ -9,7 +9,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from extender import Plugin, assembly
-from extender.cluster.pods import RESERVATION_SECONDS
+from extender.cluster.pods import ASSUMED_SECONDS
 from extender.errors import ClusterError, InputError
 from extender.kube import client
 from extender.schedconfig.profiles import ProfileConfig
@@ -109,11 +109,11 @@ def test_a_bind_that_never_arrived_stops_counting_in_time_but_not_while_the_watc
     relay.cut_watches()
     until(backend.age)
     assert "no answer" in blind.bind(web, "a")
-    pass_time(blind, RESERVATION_SECONDS)
+    pass_time(blind, ASSUMED_SECONDS)
     assert room_for_another(blind) == ["b"]
     restore_sight(relay)
     until(lambda: not backend.age())
-    pass_time(blind, RESERVATION_SECONDS)
+    pass_time(blind, ASSUMED_SECONDS)
     assert room_for_another(blind) == ["a", "b"]
 
 

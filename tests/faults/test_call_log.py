@@ -12,11 +12,11 @@ from time import time
 
 import pytest
 
-from extender.calllog import writer
-from extender.calllog.call import Call, Payload
-from extender.calllog.database import FORMAT_VERSION
-from extender.calllog.reader import CallReader
-from extender.calllog.writer import CallLog, Retention
+from extender.recording.calllog import writer
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.database import FORMAT_VERSION
+from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.writer import CallLog, Retention
 from extender.testing import node
 from tests.support.server import run
 from tests.support.service import sent_pod

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from extender.calllog.reader import CallReader
+from extender.recording.calllog.reader import CallReader
 from extender.results import ANNOTATION_PREFIX
 from extender.testing import node, pod
 from tests.support.controlplane import extender_entry, without_plugins

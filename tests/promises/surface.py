@@ -11,11 +11,10 @@ import click
 from prometheus_client.parser import text_string_to_metric_families
 
 from extender.cli import main
-from extender.server.app import create_app
+from extender.server.app import Browsing, create_app
 from extender.server.guard import PROBE_PATHS
-from extender.server.pages.browsing import Browsing
-from extender.server.settings import ScheduleSettings
-from extender.server.standalone import Standalone
+from extender.service.schedule import ScheduleProcess
+from extender.service.settings import ScheduleSettings
 from extender.testing import node
 from tests.promises.signatures import extends, python_api
 from tests.support.service import LocalService, sent_pod
@@ -78,7 +77,7 @@ def _served():
         local.fitting(sent_pod(), "a")
         # It is never started, so it asks nothing of the server that its kubeconfig names.
         kubeconfig = _kubeconfig(folder, stack.enter_context(Upstream({})).url)
-        standalone = Standalone(ScheduleSettings(folder / "schedule.db", kubeconfig=kubeconfig, annotate=True))
+        standalone = ScheduleProcess(ScheduleSettings(folder / "schedule.db", kubeconfig=kubeconfig, annotate=True))
         stack.callback(standalone.log.close)
         apps = {"serve": create_app(local.service), "schedule": create_app(standalone)}
         texts = {command: app.test_client().get("/metrics").text for command, app in apps.items()}

@@ -9,7 +9,7 @@ from extender.testing import node
 from tests.support.service import ZONE, bind_args, sent_pod
 
 ROOT = Path(__file__).parents[2]
-DEMO = ROOT / "extender/server/demo.yaml"
+DEMO = ROOT / "extender/service/demo.yaml"
 DEFAULT_PLUGINS = [name for name in STANDALONE if name not in ("DefaultPreemption", "DefaultBinder")]
 SAMPLES = {path.stem: json.loads(path.read_bytes()) for path in sorted(ROOT.glob("config/samples/*.json"))}
 

@@ -3,8 +3,8 @@
 import json
 from urllib.parse import quote
 
-from extender.calllog.lines import from_line, to_line
-from extender.calllog.redaction import redact
+from extender.recording.calllog.export import from_line, to_line
+from extender.recording.calllog.redaction import redact
 from tests.support.commands import invoke
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("no_tracebacks")
 
 CONFIGS = files("tests/schedconfig/forms/*", "config/scheduler.yaml", "config/two-extenders.yaml")
 PROFILES = files("tests/properties/profile.yaml")
-MANIFESTS = files("extender/server/demo.yaml", "tests/properties/workloads.yaml")
+MANIFESTS = files("extender/service/demo.yaml", "tests/properties/workloads.yaml")
 JSON_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -64,7 +64,7 @@ def test_any_profile_is_refused_by_name_or_can_score_a_pod(data):
         except InputError as error:
             assert "profile" in str(error)
             return
-        with LocalService(Path(folder), cluster=[ROOT / "extender/server/demo.yaml"], profile=path) as service:
+        with LocalService(Path(folder), cluster=[ROOT / "extender/service/demo.yaml"], profile=path) as service:
             for request in REQUESTS["prioritize"]:
                 reply = service.post("/prioritize", request)
                 assert reply.status_code == 200 or (reply.status_code, "no profile is" in reply.text) == (422, True)

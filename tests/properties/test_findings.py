@@ -8,7 +8,7 @@ import pytest
 from extender import InputError, Plugin, Requirement
 from extender.documents import parse_documents
 from extender.testing import node
-from extender.wire.readings import read_reply
+from extender.wire.results import read_result
 from tests.properties.corpus import DEFAULT_PLUGINS, SAMPLES
 from tests.support.commands import complaint, invoke
 from tests.support.recordings import proxying
@@ -88,7 +88,7 @@ def test_a_count_beyond_64_bits_is_refused_and_not_sent_back(local):
 
 
 def test_a_long_number_in_an_unknown_field_does_not_spoil_a_reply_with_text_after_it():
-    assert read_reply("bind", b'{"a": %s, "Error": "no"} and more' % (b"9" * 5000)).error == "no"
+    assert read_result("bind", b'{"a": %s, "Error": "no"} and more' % (b"9" * 5000)).error == "no"
 
 
 BAD_CONFIGS = {

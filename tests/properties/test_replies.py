@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from extender import InputError
 from extender.wire import replies
-from extender.wire.readings import read_reply
 from extender.wire.requests import Victims
+from extender.wire.results import read_result
 from tests.properties.corpus import REPLIES, REQUESTS, SAMPLES
 from tests.properties.mutation import drawn, examples, mutated_json
 from tests.properties.readers import assert_readable, assert_recorded
@@ -61,22 +61,22 @@ def test_any_reply_is_passed_on_untouched_and_its_log_can_be_read(exchanges, nam
 def test_a_reply_is_refused_with_a_cause_or_reads_alike_with_text_after_it(bodies):
     for verb, body in bodies.items():
         try:
-            reading = read_reply(verb, body)
+            reading = read_result(verb, body)
         except InputError as error:
             assert str(error)
         else:
-            assert read_reply(verb, body + b"\nGo's decoder never gets here") == reading
+            assert read_result(verb, body + b"\nGo's decoder never gets here") == reading
 
 
 @examples(50)
 @given(NAMES, REASONS, REASONS, st.lists(INT64, min_size=4, max_size=4), st.text())
 def test_our_own_replies_read_back_as_they_were_written(names, failed, unresolvable, numbers, error):
-    assert read_reply("filter", replies.names_reply(names, failed, unresolvable)) == (
+    assert read_result("filter", replies.names_reply(names, failed, unresolvable)) == (
         *(names, None),
         *(failed, unresolvable, ""),
     )
     scores = list(zip(names, numbers, strict=False))
-    assert read_reply("prioritize", replies.prioritize_reply(names, numbers)).scores == scores
+    assert read_result("prioritize", replies.prioritize_reply(names, numbers)).scores == scores
     kept = {name: Victims(names, None, number) for name, number in scores}
-    assert read_reply("preempt", replies.preempt_reply(kept)).victims == {name: (names, n) for name, n in scores}
-    assert read_reply("bind", replies.error_reply(error)).error == error
+    assert read_result("preempt", replies.preempt_reply(kept)).victims == {name: (names, n) for name, n in scores}
+    assert read_result("bind", replies.error_reply(error)).error == error

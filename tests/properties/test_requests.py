@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 
 from extender import InputError
-from extender.wire.readings import read_reply, read_subject
 from extender.wire.requests import RequestReader
+from extender.wire.results import read_result, read_subject
 from tests.properties.corpus import DEFAULT_PLUGINS, DEMO, FULL_POD, REQUESTS, ROOT, SAMPLES
 from tests.properties.mutation import drawn, examples, mutated_json
 from tests.properties.readers import assert_readable, assert_recorded
@@ -31,7 +31,7 @@ def send(service, verb, body):
     assert response.status_code in ((200, 400) if verb in ("filter", "bind") else (200, 400, 422)), response.text
     if response.status_code != 200:
         assert response.json["Error"]
-    elif not (reply := read_reply(verb, response.data)).error and verb != "bind":
+    elif not (reply := read_result(verb, response.data)).error and verb != "bind":
         args = getattr(RequestReader(), READERS[verb])(body)
         if verb == "filter":
             assert {*reply.feasible(True), *reply.failed, *reply.unresolvable} == set(args.names)
@@ -81,4 +81,4 @@ def test_the_unchanged_requests_get_past_every_check(tmp_path, verb):
             assert service.fitting(manifest, "node-b1") == ["node-b1"]
         for request in REQUESTS[verb]:
             response = send(service, verb, json.dumps(request).encode())
-            assert (response.status_code, read_reply(verb, response.data).error) == (200, "")
+            assert (response.status_code, read_result(verb, response.data).error) == (200, "")

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from extender.cluster.memory import merge_patch
-from extender.reflector.cutting import CUT, MAX_ANNOTATION_BYTES, size_of
+from extender.reflector.dedupe import RecentVerdicts, digest
 from extender.reflector.patches import annotation_patch
 from extender.reflector.tables import HISTORY, SELECTED_NODE, parse_tables
-from extender.reflector.verdict import RecentVerdicts, digest
+from extender.reflector.truncate import CUT, MAX_ANNOTATION_BYTES, size_of
 from extender.results import ANNOTATION_PREFIX
 from extender.testing import node
 

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from extender import ClusterError, Plugin
-from extender.cluster.cache import Cache
-from extender.cluster.needs import Needs
+from extender.cluster.cache import Cache, Needs
 from extender.framework.records import Note
 from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster

@@ -3,8 +3,8 @@ from click.testing import CliRunner
 
 from extender import InputError
 from extender.cli import main
-from extender.server.settings import ScheduleSettings
-from extender.server.standalone import Standalone
+from extender.service.schedule import ScheduleProcess
+from extender.service.settings import ScheduleSettings
 
 
 @pytest.mark.parametrize(
@@ -29,5 +29,5 @@ def test_wrong_flags_exit_with_2(flags, message):
 )
 def test_wrong_names_are_refused_before_anything_is_written(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
-        Standalone(ScheduleSettings(tmp_path / "calls.db", **settings))
+        ScheduleProcess(ScheduleSettings(tmp_path / "calls.db", **settings))
     assert list(tmp_path.iterdir()) == []

@@ -11,10 +11,8 @@ from pathlib import Path
 import pytest
 import requests
 
-from extender.server import runner
-from extender.server.access import Access
-from extender.server.listening import Address
-from extender.server.tls import TlsFiles
+from extender.server.access import Access, Address, TlsFiles
+from extender.server.gunicorn import runner
 from tests.support.certificates import MutualTls, listener_flags
 from tests.support.commands import complaint, invoke
 from tests.support.server import Server, run
@@ -49,7 +47,7 @@ def server(tmp_path_factory, tls):
 @pytest.fixture
 def no_sockets(monkeypatch):
     monkeypatch.setattr(runner, "listen", lambda *_: pytest.fail("a socket was about to be opened"))
-    monkeypatch.setattr("extender.cli.serving.start_logging", lambda *_: None)
+    monkeypatch.setattr("extender.cli.options.serving.start_logging", lambda *_: None)
 
 
 def healthy(port, context):

@@ -7,11 +7,8 @@ import pytest
 from werkzeug.test import Client
 from werkzeug.wrappers import Response
 
-from extender.server.access import Access
+from extender.server.access import Access, Address, TlsFiles
 from extender.server.guard import Guard
-from extender.server.listening import Address
-from extender.server.tls import TlsFiles
-from tests.support.browser import chromium, find_chromium
 from tests.support.controlplane import scheduler_config
 from tests.support.server import COMMAND, Server
 from tests.support.service import sent_pod
@@ -103,8 +100,7 @@ def test_beyond_loopback_a_scheduler_may_use_any_name_and_pages_stay_out(setting
     assert Client(guard).open("/filter", method=method, headers=headers).status_code == status
 
 
-@pytest.mark.skipif(not find_chromium(), reason="there is no `chromium` on PATH, nor a browser in CHROMIUM")
-def test_in_a_real_browser_a_page_on_another_port_gets_nothing_but_can_link(server, upstream):
+def test_in_a_real_browser_a_page_on_another_port_gets_nothing_but_can_link(server, upstream, browser):
     attempts = {
         "/filter": "([url, body]) => void fetch(url, {method: 'POST', mode: 'no-cors', body})",
         "/api/v1/extender/filter/0": "([url, body]) => void navigator.sendBeacon(url, body)",
@@ -112,8 +108,7 @@ def test_in_a_real_browser_a_page_on_another_port_gets_nothing_but_can_link(serv
         "/api/v1/export": "([url]) => void fetch(url, {mode: 'no-cors'}).catch(() => {})",
     }
     before = server.calls(), len(upstream.received)
-    with chromium() as browser:
-        page = browser.new_page()
+    with browser.new_page() as page:
         page.goto(upstream.url)  # Its error page is a document of another origin.
         network = page.context.new_cdp_session(page)
         # Chromium hides a reply of another origin from the page, and from all but this event.

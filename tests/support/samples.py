@@ -6,7 +6,7 @@ from pathlib import Path
 
 from extender import testing
 from extender.cluster.manifests import read_manifests
-from extender.server.demo import CLUSTER
+from extender.service.demo import CLUSTER
 from tests.support.controlplane import ControlPlane, extender_entry, without_plugins
 from tests.support.server import Server
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from extender.results import ANNOTATION_PREFIX
 from extender.server.app import create_app
-from extender.server.service import Service
-from extender.server.settings import Settings
+from extender.service.serve import ServeProcess
+from extender.service.settings import Settings
 from extender.testing import pod
 from tests.support.waiting import until
 
@@ -48,7 +48,7 @@ class LocalService:
     def __init__(self, folder, *manifests, url=None, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         cluster = [write_cluster(folder / "cluster.json", manifests)] if manifests else []
-        self.service = Service(Settings(**{"store": folder / "calls.db", "cluster": cluster, **settings}), url)
+        self.service = ServeProcess(Settings(**{"store": folder / "calls.db", "cluster": cluster, **settings}), url)
         self.handle = self.service.engine.handle
         self._app = create_app(self.service)
         self._threads = ThreadPoolExecutor(8)

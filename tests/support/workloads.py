@@ -3,7 +3,7 @@
 from extender import Plugin, assembly
 from extender.cluster.manifests import manifests_in
 from extender.schedconfig.profiles import ProfileConfig
-from extender.simulation.inventory import KINDS
+from extender.simulation.objects import KINDS
 from extender.simulation.simulation import Simulation
 from extender.testing import pod
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from extender.errors import InputError
 from extender.testing import node
-from extender.wire.limits import MAX_DEPTH, check_depth
+from extender.wire.decoding import MAX_DEPTH, check_depth
 from extender.wire.requests import RequestReader
 from tests.support.service import sent_pod
 

@@ -6,8 +6,7 @@ from marshmallow import validate
 
 from extender import Code, Cycle, Nodes, Nomination, Plugin, Status
 from extender.plugins.defaultpreemption.budgets import BUDGETS, Budgets
-from extender.plugins.defaultpreemption.costs import least_cost, lowest_priority
-from extender.plugins.defaultpreemption.victims import Candidate, select_victims
+from extender.plugins.defaultpreemption.victims import Candidate, least_cost, lowest_priority, select_victims
 
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _NO_VICTIMS = "No preemption victims found for incoming pod"

@@ -1,1 +1,1 @@
-"""The pages for people, and the routes behind `explain --url` and `calls --url`. All they need is a call log."""
+"""The pages for people. All they need is a call log."""

@@ -8,12 +8,13 @@ from typing import Any
 from flask import Flask, Response, request, send_from_directory
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
-from extender.analysis.explain.pods import NotRecorded, PodHistory
-from extender.analysis.overview import recent_pods, recent_traffic
-from extender.calllog.reader import LARGEST_ID, CallReader
 from extender.errors import InputError, field_errors
-from extender.server.pages import api, views
-from extender.server.pages.rendering import page
+from extender.explain.overview import recent_pods, recent_traffic
+from extender.explain.pods import NotRecorded, PodHistory
+from extender.recording.calllog.reader import LARGEST_ID, CallReader
+from extender.server.api import add_export_routes
+from extender.server.pages import views
+from extender.server.pages.views import page
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -28,7 +29,7 @@ class _Query(Schema):
 
 
 def add_routes(app: Flask, reader: CallReader) -> None:
-    api.add_routes(app, reader)
+    add_export_routes(app, reader)
 
     @app.get("/")
     @_with_query
@@ -55,7 +56,7 @@ def add_routes(app: Flask, reader: CallReader) -> None:
         call, payload = found
         attempts = reader.attempts(call.namespace, call.pod) if call.pod else []
         attempt = next((number for number, each in enumerate(attempts, 1) if call_id in each.ids), None)
-        return page("call.html", call=call, attempt=attempt, parts=views.parts_of(payload))
+        return page("call.html", call=call, attempt=attempt, parts=views.sections_of(payload))
 
     @app.get("/static/<name>")
     def page_asset(name: str) -> Response:

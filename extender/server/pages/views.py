@@ -1,18 +1,31 @@
-"""The part of an analysis that one page shows."""
+"""What each page shows, in templates in which every value is text."""
 
 import json
 import math
-from typing import NamedTuple
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple
 
-from extender.analysis.bodies import readable_body, result_tables
-from extender.analysis.explain.model import AttemptSummary, Explanation, NodeResult
-from extender.analysis.explain.pods import PodHistory
-from extender.analysis.overview import Traffic
-from extender.calllog.call import Payload
+from flask import Response, url_for
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from extender import text
+from extender.explain.calls import readable_body, result_tables
+from extender.explain.model import AttemptSummary, Explanation, NodeResult
+from extender.explain.overview import Traffic
+from extender.explain.pods import PodHistory
+from extender.recording.calllog.call import Payload
 
 NODES_ON_A_PAGE = 50
 _NEIGHBOURS = 3
 _LONGEST_BODY = 200_000
+
+# No script runs and nothing comes from elsewhere, even if some text should escape as markup.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+    "base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class NodeTable(NamedTuple):
@@ -59,7 +72,7 @@ class Chart(NamedTuple):
         return Chart(max(load.calls for _, load in busy), longest, median, p99)
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     title: str
     text: str
     is_cut: bool
@@ -72,8 +85,48 @@ def attempts_around(history: PodHistory, shown: AttemptSummary) -> list[AttemptS
     return [shown if number == shown.number else history.summary(number) for number in numbers]
 
 
-def parts_of(payload: Payload) -> list[Part]:
+def sections_of(payload: Payload) -> list[Section]:
     texts = {"Request": readable_body(payload.request), "Reply": readable_body(payload.reply)}
     if results := result_tables(payload):
         texts["Results"] = json.dumps(results, indent=2, ensure_ascii=False)
-    return [Part(title, text[:_LONGEST_BODY], len(text) > _LONGEST_BODY) for title, text in texts.items()]
+    return [Section(title, text[:_LONGEST_BODY], len(text) > _LONGEST_BODY) for title, text in texts.items()]
+
+
+def page(template: str, status: int = 200, **values: Any) -> Response:
+    return Response(_environment().get_template(template).render(values), status, _HEADERS)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("extender.server.pages"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals.update(url_for=url_for, percent=_percent)
+    environment.filters.update(
+        counted=text.counted,
+        ms=text.milliseconds,
+        number=text.number,
+        shortened=text.shortened,
+        some=text.some,
+        moment=_moment,
+    )
+    return environment
+
+
+def _visible(value: object) -> object:
+    return text.visible(value, "\n") if type(value) is str else value
+
+
+def _percent(part: float, whole: float) -> str:
+    """The length of a bar."""
+    return f"{min(max(100 * part / whole, 0), 100) if whole > 0 else 0:.2f}%"
+
+
+def _moment(time: float | datetime) -> datetime:
+    return time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)

@@ -6,20 +6,11 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, find_chromium
 from tests.support.recordings import HOSTILE, HOSTILE_AS_SHOWN, CoolNodes, heated, hostile_pod, record_shop, schedule
 from tests.support.server import COMMAND, Server
 from tests.support.service import LocalService, sent_pod
 
 CHECKOUT = "/pods/shop/checkout-1217bb0d"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        pytest.skip("there is no `chromium` on PATH; install it, or name a browser in CHROMIUM")
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

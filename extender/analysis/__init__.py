@@ -1,1 +1,0 @@
-"""Answers to questions about recorded calls. It reads them as kube-scheduler did, and leaves presentation to others."""

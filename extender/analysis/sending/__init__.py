@@ -1,1 +1,0 @@
-"""Standing in for kube-scheduler: making a request, sending it, and taking the reply as it would."""

@@ -1,0 +1,192 @@
+"""The flags that say whom a command asks: a recording, a service, an extender, or plugins in this process."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from extender.cli.options.serving import DEFAULT_STORE
+from extender.cli.options.values import DURATION, FILE, FILE_OR_FOLDER, NEW_FILE
+from extender.text import visible
+
+if TYPE_CHECKING:
+    from extender.schedconfig.extenders import TlsConfig
+
+if TYPE_CHECKING:
+    from extender.explain.sources import Source
+
+if TYPE_CHECKING:
+    from extender.cluster.manifests import Manifest
+    from extender.replay.targets import Target
+    from extender.schedconfig.extenders import ExtenderConfig
+
+TLS_OPTIONS = (
+    click.option("--ca-file", type=FILE, help="Trust this CA instead of the system's."),
+    click.option("--cert-file", type=FILE, help="A client certificate."),
+    click.option("--key-file", type=FILE, help="The client certificate's key."),
+    click.option("--server-name", metavar="NAME", help="The name to expect in its certificate."),
+    # KUBE_EXTENDER_INSECURE opens a listener to others. Who accepts one risk has not accepted the other.
+    click.option(
+        "--insecure",
+        is_flag=True,
+        envvar="KUBE_EXTENDER_SKIP_VERIFY",
+        show_envvar=True,
+        help="Do not verify its certificate.",
+    ),
+)
+_TEXTS = ("ca_file", "cert_file", "key_file", "server_name")
+TLS_NAMES = (*_TEXTS, "insecure")
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+output_flag = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+
+VERBS = ("filter", "prioritize", "preempt", "bind")
+_TIMEOUT = 30.0
+_Command = TypeVar("_Command", bound=Callable[..., None])
+_OPTIONS = (
+    click.option("--url", metavar="URL", help="The extender to ask, as in its urlPrefix."),
+    *(click.option(f"--{verb}-verb", metavar="PATH", help=f"Its {verb}Verb.  [default: {verb}]") for verb in VERBS),
+    click.option("--timeout", type=DURATION, help=f"Its httpTimeout.  [default: {_TIMEOUT:g}s]"),
+    *TLS_OPTIONS,
+    click.option("--profile", type=FILE, help="Instead of --url, run this profile's plugins in this process."),
+    click.option("--plugin", metavar="SPEC", multiple=True, help="The same for a plugin, as for serve. Repeatable."),
+    click.option("--cluster", type=FILE_OR_FOLDER, multiple=True, help="Read the cluster from manifests. Repeatable."),
+    click.option("--max-score", type=click.IntRange(1, 10_000), help="The top of the plugins' scale.  [default: 10]"),
+)
+_FOR_URL = (*(f"{verb}_verb" for verb in VERBS), "timeout", *TLS_NAMES)
+
+
+def tls_config(given: Mapping[str, Any]) -> "TlsConfig":
+    from extender.schedconfig.extenders import TlsConfig
+
+    if bool(given["cert_file"]) != bool(given["key_file"]):
+        raise click.UsageError("--cert-file and --key-file go together")
+    if given["insecure"] and given["ca_file"]:
+        raise click.UsageError("--ca-file verifies the certificate, and --insecure does not; choose one")
+    texts: dict[str, Any] = {name: str(given[name] or "") for name in _TEXTS}
+    return TlsConfig(given["insecure"], **texts)
+
+
+def source_flags(command: Command) -> Command:
+    """The command gives what it gets from these to `open_source`."""
+    store = click.option("--store", type=NEW_FILE, help=f"Read this call log.  [default: {DEFAULT_STORE}]")
+    url = click.option("--url", metavar="URL", help="Ask a running kube-extender, such as http://127.0.0.1:8888.")
+    for option in reversed((store, url, *TLS_OPTIONS)):
+        command = option(command)
+    return command
+
+
+def open_source(given: Mapping[str, Any]) -> "Source":
+    from extender.explain.sources import ServiceSource, StoreSource
+
+    store, url = given["store"], given["url"]
+    if store and url:
+        raise click.UsageError("--store and --url each give a recording; choose one")
+    if url:
+        return ServiceSource(url, tls_config(given))
+    for name in TLS_NAMES:
+        source = click.get_current_context().get_parameter_source(name)
+        if given[name] and source is not ParameterSource.ENVIRONMENT:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --url")
+    if not (store or DEFAULT_STORE.exists()):
+        raise click.UsageError(f"there is no call log {DEFAULT_STORE} here; give --store FILE, or the service's --url")
+    return StoreSource(store or DEFAULT_STORE)
+
+
+def split_pod(name: str) -> tuple[str, str]:
+    """The namespace is empty if none is given."""
+    namespace, slash, pod = name.strip().partition("/")
+    if not slash:
+        namespace, pod = "", namespace
+    if not pod or (slash and not namespace):
+        raise click.UsageError(f"{name!r} is not NAMESPACE/POD")
+    return namespace, pod
+
+
+def target_options(command: _Command) -> _Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class TargetFlags:
+    given: Mapping[str, Any]
+
+    @property
+    def cluster(self) -> tuple[Path, ...]:
+        return tuple(self.given["cluster"])
+
+    def check(self, *also_not_with_url: str) -> None:
+        if self.given["url"] is not None:
+            self._refuse(
+                ("profile", "plugin", "max_score", *also_not_with_url), "is for plugins in this process, not --url"
+            )
+        elif not (self.given["profile"] or self.given["plugin"] or self.cluster):
+            raise click.UsageError("say whom to ask: an extender with --url, or plugins with --plugin or --profile")
+        else:
+            self._refuse(_FOR_URL, "needs --url")
+        tls_config(self.given)
+
+    def paths(self) -> dict[str, str]:
+        """As in a scheduler config, an empty path leaves its verb out."""
+        given = {verb: self.given[f"{verb}_verb"] for verb in VERBS}
+        return {verb: path or verb for verb, path in given.items() if path != ""}
+
+    @contextmanager
+    def open(self, cluster: Iterable["Manifest"]) -> Iterator["Target"]:
+        from extender.replay.targets import in_process, remote
+
+        # Plugins may print, and standard output is for the result.
+        with redirect_stdout(sys.stderr):
+            if self.given["url"] is not None:
+                opened = remote(self._extender())
+            else:
+                opened = in_process(self.given["profile"], self.given["plugin"], cluster, self.given["max_score"] or 10)
+            with opened as target:
+                yield target
+
+    def _extender(self) -> "ExtenderConfig":
+        from extender.schedconfig.extenders import ExtenderConfig, url_problem
+
+        if problem := url_problem(self.given["url"]):
+            raise click.BadParameter(problem, param_hint="'--url'")
+        tls = tls_config(self.given)
+        return ExtenderConfig(self.given["url"], self.paths(), tls=tls, timeout=self.given["timeout"] or _TIMEOUT)
+
+    def _refuse(self, names: Iterable[str], complaint: str) -> None:
+        for name in names:
+            if self.given[name] not in (None, False, ()):
+                raise click.UsageError(f"--{name.replace('_', '-')} {complaint}")
+
+
+class _Visible(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record), keep="\n")
+
+
+@contextmanager
+def warnings_shown() -> Iterator[None]:
+    """Each once, on standard error. A plugin's failure may quote any text of the cluster's."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        known = record.getMessage() in said
+        said.add(record.getMessage())
+        return not known
+
+    handler, log = logging.StreamHandler(), logging.getLogger("extender")
+    handler.setFormatter(_Visible())
+    handler.addFilter(is_new)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

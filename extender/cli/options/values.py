@@ -1,0 +1,60 @@
+"""Types of flag values."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from extender.errors import InputError
+from extender.model.duration import parse_duration
+from extender.model.quantity import parse_quantity
+from extender.server.access import Address
+
+
+class _Parsed(click.ParamType[object]):
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _size(text: str) -> int:
+    if (size := int(parse_quantity(text))) < 1 << 16:
+        raise InputError(f"{text!r} is less than 64Ki; write a size such as 500Mi or 2Gi")
+    return size
+
+
+def _age(text: str) -> float:
+    if (seconds := parse_duration(text)) <= 0:
+        raise InputError(f"{text!r} is not longer than 0s")
+    return seconds
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*\.?", text, re.ASCII):
+        raise InputError(f"{text!r} is not a host name alone, such as extender.example.com, with no port or wildcard")
+    return text.lower().removesuffix(".")
+
+
+def _remote_file(text: str) -> str:
+    if not (text.startswith("/") and text.isprintable()):
+        raise InputError(f"{text!r} is not an absolute path, such as /etc/kubernetes/extender/ca.crt")
+    return text
+
+
+REMOTE_FILE = _Parsed("path", _remote_file)
+"""One that another program will open, perhaps on another host, and in a working directory that we cannot know."""
+HOST_NAME = _Parsed("name", _host_name)
+ADDRESS = _Parsed("host:port", Address.parse)
+SIZE = _Parsed("size", _size)
+DURATION = _Parsed("duration", _age)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, path_type=Path)

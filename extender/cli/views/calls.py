@@ -1,0 +1,62 @@
+"""Recorded calls in the terminal."""
+
+import json
+from datetime import UTC, datetime
+
+import click
+
+from extender.cli.views.terminal import new_console, print_json, table, text
+from extender.explain.calls import body_value, readable_body, result_tables
+from extender.recording.calllog.call import Call, Payload
+from extender.text import milliseconds, shortened, visible
+
+_HEADINGS = "ID", "TIME (UTC)", "VERB", "POD", "EXTENDER", "TOOK", "RESULT"
+_RIGHT_ALIGNED = "ID", "TOOK"
+
+
+class CallList:
+    """One line a call. Columns only widen, since lines already printed cannot move."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._widths: list[int] = []
+
+    def add(self, calls: list[Call]) -> None:
+        if self._as_json:
+            for call in calls:
+                click.echo(json.dumps(call.as_json()))
+        elif calls:
+            rows = [_HEADINGS] * (not self._widths) + [tuple(map(visible, _cells(call))) for call in calls]
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            self._widths = list(map(max, widths, self._widths or widths))
+            for row in rows:
+                *cells, result = row
+                padded = [
+                    cell.rjust(width) if heading in _RIGHT_ALIGNED else cell.ljust(width)
+                    for cell, width, heading in zip(cells, self._widths, _HEADINGS, strict=False)
+                ]
+                line = "  ".join([*padded, result])
+                click.secho(line, dim=row is _HEADINGS, fg=None if result in ("ok", "RESULT") else "red")
+
+
+def _cells(call: Call) -> tuple[str, ...]:
+    time = f"{datetime.fromtimestamp(call.time, UTC):%Y-%m-%d %H:%M:%S}"
+    pod = f"{call.namespace}/{call.pod}" if call.pod else "-"
+    result = f"{call.failure}: {shortened(call.error, 200)}" if call.failure else "ok"
+    return str(call.id), time, call.verb, pod, call.extender or "-", milliseconds(call.duration_ms), result
+
+
+def show_call(call: Call, payload: Payload, as_json: bool) -> None:
+    results = result_tables(payload)
+    if as_json:
+        bodies = {"request": body_value(payload.request), "reply": body_value(payload.reply)}
+        print_json(call.as_json() | bodies | {"results": results})
+        return
+    console = new_console()
+    console.print(table((text((name, "dim")), str(value)) for name, value in call.as_json().items() if value != ""))
+    parts = {"Request": readable_body(payload.request), "Reply": readable_body(payload.reply)}
+    if results:
+        parts["Results"] = visible(json.dumps(results, indent=2, ensure_ascii=False), "\n")
+    for title, body in parts.items():
+        click.secho(f"\n{title}", bold=True)
+        click.echo(body or "(empty)")

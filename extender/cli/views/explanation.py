@@ -1,0 +1,116 @@
+"""An explanation in the terminal. Its length does not grow with the cluster."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from extender.cli.views.terminal import indented, new_console, table, text
+from extender.explain.model import Explanation, NodeResult, Score
+from extender.text import counted, milliseconds, number, shortened, some
+
+_MOST_ROWS = 8
+_BEST_NODES = 5
+_LONGEST = 300
+_COLOURS = {"bound": "green", "passed": "cyan", "failed": "red"}
+
+_Row = Sequence[str | Text]
+
+
+def show_explanation(found: Explanation) -> None:
+    console, attempt = new_console(), found.attempt
+    console.print(text((found.sentence, f"bold {_COLOURS.get(attempt.verdict.outcome, 'yellow')}")), soft_wrap=True)
+    if found.node:
+        console.print(text((shortened(found.node.answer, 4 * _LONGEST), "bold")), soft_wrap=True)
+    others = "; --attempt N shows another" if found.attempts > 1 else ""
+    when = f"{attempt.time:%Y-%m-%d %H:%M:%S} UTC"
+    console.print(text((f"Attempt {attempt.number:,} of {found.attempts:,}, at {when}{others}", "dim")))
+    for warning in found.warnings:
+        console.print(text((shortened(warning, 2 * _LONGEST), "yellow")), soft_wrap=True)
+    for title, remark, content in _sections(found):
+        console.print()
+        console.print(text((title, "bold"), f"  {remark}" if remark else ""))
+        if content:
+            console.print(indented(content))
+    if found.caveats:
+        console.print()
+    for caveat in found.caveats:
+        console.print(text((caveat, "dim")), soft_wrap=True)
+
+
+def _sections(found: Explanation) -> Iterator[tuple[str, str, RenderableType | None]]:
+    if found.offered is not None:
+        fit = "the attempt failed" if found.feasible is None else f"{found.feasible:,} fit"
+        yield "Filter", f"{counted(found.offered, 'node')} offered, {fit}", _rejections(found)
+    if found.scorers:
+        yield "Scores", "effective (raw)", _scores(found)
+    if found.preemption:
+        kept = sum(each.kept for each in found.preemption)
+        rows: list[_Row] = [
+            (each.node, f"evict {some(each.victims) or 'nothing'}")
+            if each.kept
+            else (each.node, _cell(f"dropped by {each.extender}: {each.reason}".removesuffix(": "), "yellow"))
+            for each in found.preemption
+        ]
+        yield "Preemption", f"{kept:,} of {counted(len(rows), 'candidate')} kept", _first(rows)
+    if found.hooks:
+        hooks = [(each.hook, each.plugin, _cell(each.result, "yellow" * each.refused)) for each in found.hooks]
+        yield "Hooks", "", table(hooks)
+    if found.notes:
+        yield "Notes", "", _first([(_cell(key), _cell(value)) for key, value in found.notes.items()])
+    calls = [
+        (f"#{each.id}", each.verb, each.extender, milliseconds(each.duration_ms), _cell(each.error, "red"))
+        for each in found.calls
+    ]
+    yield "Calls", f"{milliseconds(found.elapsed_ms)} from first to last", table(calls, right=[3])
+
+
+def _rejections(found: Explanation) -> RenderableType | None:
+    rows: list[_Row] = [
+        (f"{len(each.nodes):,}", each.by, _cell(each.reason), _cell(some(each.nodes, 2), "dim"))
+        for each in found.rejections[:_MOST_ROWS]
+    ]
+    if rest := found.rejections[_MOST_ROWS:]:
+        count = sum(len(each.nodes) for each in rest)
+        rows.append(
+            (f"{count:,}", "", _cell(f"for {counted(len(rest), 'other reason')}; see --node or -o json", "dim"), "")
+        )
+    rows += [("", each.name, _cell(f"failed: {each.error}", "red"), "") for each in found.stages if each.error]
+    return table(rows, ("rejected", "by", "reason", "nodes"), right=[0]) if rows else None
+
+
+def _scores(found: Explanation) -> RenderableType:
+    """A row for each node; or, to fit many scorers on a screen, a column."""
+    chosen, asked = found.attempt.verdict.node, found.node and found.node.name
+    nodes = [
+        node
+        for position, node in enumerate(found.nodes)
+        if node.rank and (position < _BEST_NODES or node.name in (chosen, asked))
+    ]
+
+    def name(node: NodeResult) -> Text:
+        return text((node.name, "bold"), (" ✓", "green")) if node.name == chosen else text(node.name)
+
+    columns: list[_Row] = [
+        (name(node), f"{node.rank:,}", number(node.total), *map(_score, node.scores)) for node in nodes
+    ]
+    labels = ["node", "rank", "total", *(f"{each.name} x{each.weight}" for each in found.scorers)]
+    if any(node.sent is not None for node in nodes):
+        labels.append("sent as")
+        columns = [(*column, number(node.sent)) for column, node in zip(columns, nodes, strict=True)]
+    if len(found.scorers) <= 3:
+        return table(columns, labels, right=range(1, len(labels)))
+    return table(zip((_cell(label, "dim") for label in labels), *columns, strict=True), right=range(1, len(nodes) + 1))
+
+
+def _score(score: Score | None) -> Text:
+    return text(number(score.effective), (f" ({number(score.raw)})", "dim")) if score else text(("-", "dim"))
+
+
+def _first(rows: Sequence[_Row]) -> RenderableType:
+    rest = len(rows) - _MOST_ROWS
+    return table([*rows[:_MOST_ROWS], *([("", _cell(f"and {rest:,} more; see -o json", "dim"))] if rest > 0 else [])])
+
+
+def _cell(content: str, style: str = "") -> Text:
+    return text((shortened(content, _LONGEST), style))

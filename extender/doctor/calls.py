@@ -1,0 +1,197 @@
+"""What went wrong in the recorded calls, beside the config that led to them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from extender.doctor.findings import ExtenderEntry, Finding, Place, Report, Severity
+from extender.doctor.rewrite import is_ours, proxied_index
+from extender.errors import InputError
+from extender.model.duration import format_duration
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.reader import CallReader
+from extender.text import counted, milliseconds, shortened, some
+from extender.wire.outcome import MAX_SCORE, CallOutcome, Offer, Response, read_offer, read_outcome
+from extender.wire.protocol import EXTENDER_NAME
+
+_NEAR_TIMEOUT = 0.8
+_SPEED_UP = "Raise httpTimeout or make the extender faster. kube-scheduler decides one pod at a time, so all pods wait."
+_FIXES = {
+    "node-form": "Answer filter with NodeNames if nodeCacheCapable is true, and otherwise with Nodes. "
+    "Always answer preempt with NodeNameToMetaVictims.",
+    "unknown-node": "Answer only about the nodes in the request, with their names spelt as they are there.",
+    "passed-and-rejected": "Leave a rejected node out of NodeNames or Nodes.",
+    "score-range": f"Scale the scores to 0-{MAX_SCORE}, and set their influence with `weight`.",
+    "fractional-score": "Round each score, and write it as an integer: 5, not 5.0.",
+    "near-timeout": _SPEED_UP,
+    "timeout": _SPEED_UP,
+    "other-config": "Restart kube-scheduler with this config, or check the one that it runs with.",
+}
+_FIXES_FOR_FAILURES = {
+    "unreachable": "Check that the extender runs, and that urlPrefix has its host and port.",
+    "tls": "Check the CA, serverName and client certificate in tlsConfig, and the scheme of urlPrefix.",
+    "unparsable": "Make the extender answer with the JSON of the protocol. `kube-extender call` shows how it is read.",
+    "not-found": "Run `rewrite-config` on the proxy's config again, and restart kube-scheduler with the result.",
+}
+_SEE_LOG = "Look in the extender's own log, and check the verb's path. `kube-extender replay --pod` repeats the call."
+
+_NEVER_CALLED = "never-called"
+_NO_SUCH_INDEX = "the proxy, at an index that it does not have"
+
+
+class _Kind(NamedTuple):
+    verb: str
+    code: str
+    severity: Severity
+    fix: str
+
+
+class Symptoms:
+    """Each kind is counted, and shown by its latest call. `entry` is None for an extender that the config lacks."""
+
+    def __init__(self, name: str, entry: ExtenderEntry | None) -> None:
+        self._name = name
+        self._entry = entry
+        self._calls: Counter[str] = Counter()
+        self._counts: Counter[_Kind] = Counter()
+        self._latest: dict[_Kind, tuple[Call, str]] = {}
+        self.left_a_choice = False
+        """Whether any filter call passed several nodes."""
+
+    def observe(self, call: Call, payload: Payload) -> None:
+        try:
+            offer = read_offer(call.verb, payload.request)
+        except InputError:
+            return
+        self._calls[call.verb] += 1
+        got = read_outcome(call.verb, offer, Response(call.status, payload.reply, call.failure, call.error))
+        self.left_a_choice |= len(got.feasible) > 1
+        for kind, text in (*self._of_reply(call, got), *self._against_entry(call, offer)):
+            self._counts[kind] += 1
+            self._latest[kind] = call, text
+
+    def findings(self, otherwise: Place) -> Iterator[Finding]:
+        place = self._entry.place if self._entry else otherwise
+        for kind, count in self._counts.items():
+            call, text = self._latest[kind]
+            calls = counted(self._calls[kind.verb], f"{kind.verb} call")
+            example = f"call {call.id}, for {call.namespace}/{call.pod}"
+            cause = f"In {count:,} of {calls} to {self._name} (latest: {example}), {shortened(text, 400)}."
+            yield place.finding(kind.severity, kind.code, cause, kind.fix)
+
+    def _of_reply(self, call: Call, got: CallOutcome) -> Iterator[tuple[_Kind, str]]:
+        for code, text, harmful in got.warnings:
+            # The plugins' scale goes past 10 only if --max-score says so.
+            if (code, self._name) != ("score-range", EXTENDER_NAME):
+                yield _Kind(call.verb, code, Severity.ERROR if harmful else Severity.WARNING, _FIXES[code]), text
+        if not got.failure:
+            return
+        fix = _FIXES.get(got.failure) or _FIXES_FOR_FAILURES.get(got.failure, _SEE_LOG)
+        code = got.failure if got.failure in _FIXES else "call-failed"
+        if call.verb == "prioritize":
+            code = got.failure if got.failure == "fractional-score" else "prioritize-failed"
+            effect = "kube-scheduler dropped all the scores without a word"
+        elif self._entry and self._entry.config.ignorable:
+            effect = "kube-scheduler skipped the extender, which is ignorable"
+        else:
+            effect = "the attempt failed"
+        # An `Error` may be meant, as when bind refuses a node that has filled up.
+        severity = Severity.WARNING if got.failure == "error" else Severity.ERROR
+        yield _Kind(call.verb, code, severity, fix), f"{effect}: {got.error}"
+
+    def _against_entry(self, call: Call, offer: Offer) -> Iterator[tuple[_Kind, str]]:
+        if self._entry is None:
+            return
+        config, seconds = self._entry.config, call.duration_ms / 1000
+        if call.failure != "timeout" and seconds >= _NEAR_TIMEOUT * config.timeout:
+            code, severity = (
+                ("timeout", Severity.ERROR) if seconds >= config.timeout else ("near-timeout", Severity.WARNING)
+            )
+            text = (
+                f"the reply took {milliseconds(call.duration_ms)}, and httpTimeout is {format_duration(config.timeout)}"
+            )
+            yield _Kind(call.verb, code, severity, _FIXES[code]), text
+        if call.verb == "filter" and offer.nodes and offer.names_only != config.node_cache_capable:
+            text = f"{'names' if offer.names_only else 'whole nodes'} were sent, which nodeCacheCapable here rules out"
+            yield _Kind(call.verb, "other-config", Severity.WARNING, _FIXES["other-config"]), text
+
+
+def examine_traffic(
+    top: Place,
+    entries: Sequence[ExtenderEntry],
+    originals: Sequence[ExtenderEntry] | None,
+    reader: CallReader,
+    last: int,
+) -> Report:
+    census = reader.census()
+    recorded = {name for name, _ in census}
+    names = _recorded_names(entries, originals or (), recorded)
+    by_name = {name: entry for entry in reversed(entries) if (name := names.get(entry.position))}
+    symptoms = {name: Symptoms(name or _NO_SUCH_INDEX, by_name.get(name)) for name in sorted(recorded)}
+    read = 0
+    for call, payload in reader.stream(reader.id_range()[-last:]):
+        if call.pod and call.extender in symptoms:
+            symptoms[call.extender].observe(call, payload)
+        read += 1
+    report = Report(notes=[f"Read the latest {read:,} of {counted(sum(census.values()), 'call')} in {reader.path}."])
+    report.findings += [finding for each in symptoms.values() for finding in each.findings(top)]
+    filters = [entry for entry in entries if "filter" in entry.config.verbs]
+    for entry in entries:
+        if (name := names.get(entry.position)) is not None:
+            # With a later filter, the choice that this one left may have been gone before scoring.
+            had_choice = name in symptoms and symptoms[name].left_a_choice and filters[-1:] == [entry]
+            report.findings += _never_called(entry, name, census, had_choice)
+        elif entry.config.verbs and not recorded - {EXTENDER_NAME}:
+            report.findings += _never_called(entry, f"extenders[{entry.position}]", census, False)
+    if unmatched := sorted(recorded - {"", *by_name}):
+        advice = "; give --original to match them" if originals is None else ""
+        report.notes.append(f"Timeouts and missing calls are not checked for {some(unmatched)}{advice}.")
+    return report
+
+
+def _recorded_names(
+    entries: Sequence[ExtenderEntry], originals: Sequence[ExtenderEntry], recorded: set[str]
+) -> dict[int, str]:
+    """By position, the name that an entry's calls would have in the log, where that can be told."""
+    names, original_names = {}, {each.position: each.config.name for each in originals}
+    for entry in entries:
+        if (index := proxied_index(entry)) is None:
+            names[entry.position] = entry.config.name
+        elif index in original_names:
+            names[entry.position] = original_names[index]
+    candidates = [each for each in entries if each.may_be_ours and each.config.name not in recorded]
+    if candidates and EXTENDER_NAME in recorded:
+        likeliest = max(candidates, key=lambda each: (is_ours(each, entries), _resembles_ours(each)))
+        names[likeliest.position] = EXTENDER_NAME
+    return names
+
+
+def _resembles_ours(entry: ExtenderEntry) -> tuple[bool, bool]:
+    url = urlsplit(entry.config.url_prefix)
+    return not url.path.strip("/"), url.hostname in ("localhost", "127.0.0.1", "::1")
+
+
+def _never_called(
+    entry: ExtenderEntry, name: str, census: Mapping[tuple[str, str], int], had_choice: bool
+) -> Iterator[Finding]:
+    config = entry.config
+    missing = [verb for verb in config.verbs if (name, verb) not in census]
+    if missing and len(missing) == len(config.verbs):
+        if config.managed_resources:
+            why = f"It is asked only about pods that request {' or '.join(config.managed_resources)}."
+            fix = "Make the pods request it, or remove managedResources."
+        else:
+            why = "An extender is asked only if some node passes kube-scheduler's own filters and earlier extenders."
+            fix = "Check that kube-scheduler runs with this file as --config, and that the pods' schedulerName is its."
+        if proxied_index(entry) is None:
+            fix += " Another project's extender is recorded only after `rewrite-config`."
+        # Preemption may just not have been needed.
+        if missing != ["preempt"]:
+            yield entry.place.warning(_NEVER_CALLED, f"The recording has no call to {name}. {why}", fix)
+        return
+    for verb in (verb for verb in missing if verb == "filter" or (verb == "prioritize" and had_choice)):
+        cause = f"The recording has calls to {name}, and should have {verb} calls among them, but has none."
+        yield entry.at(f"{verb}Verb").warning(
+            _NEVER_CALLED, cause, "Restart kube-scheduler, which reads its config only once."
+        )

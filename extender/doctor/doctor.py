@@ -1,0 +1,77 @@
+"""All the checks, in turn."""
+
+from collections.abc import Sequence
+
+from extender.doctor import lint, rewrite
+from extender.doctor.calls import examine_traffic
+from extender.doctor.findings import ExtenderEntry, Place, Report, read_entries
+from extender.doctor.schema import decoding_refusals, validation_refusals
+from extender.errors import InputError
+from extender.recording.calllog.reader import CallReader
+from extender.schedconfig.extenders import is_rewritten
+from extender.schedconfig.reading import POLICY, SchedulerConfig, choose_configs, extenders_key
+
+
+def examine(
+    configs: Sequence[SchedulerConfig],
+    originals: Sequence[SchedulerConfig] = (),
+    reader: CallReader | None = None,
+    last: int = 5000,
+) -> Report:
+    """Each config is checked. The first that has extenders is compared with the original and the recording."""
+    report, tops = Report(), [Place(config) for config in configs]
+    main = next((top for top in tops if _lists_extenders(top)), tops[0])
+    for top in tops:
+        _examine_config(top, report)
+    if not _lists_extenders(main) and not _is_python_profile(main) and not report.findings:
+        cause, fix = "The config has no extenders.", "`rewrite-config --add-plugins` adds an entry for Python plugins."
+        report.findings.append(main.warning("no-extenders", cause, fix))
+    entries, unreadable = read_entries(main)
+    original_entries = None
+    if originals:
+        original = Place(choose_configs(originals)[0])
+        original_entries = _original_entries(original)
+        report.findings += [finding for entry in original_entries for finding in lint.tls_pitfalls(entry)]
+        if not unreadable:
+            report.findings += rewrite.mismatches(main, entries, original, original_entries)
+    elif any(is_rewritten(entry.config) for entry in entries):
+        report.notes.append("This config is rewritten. Give --original to compare the two, and to check TLS.")
+    if unreadable:
+        report.notes.append("An entry that cannot be read gets no further checks; run doctor again after mending it.")
+    if reader is not None:
+        traffic = examine_traffic(main, entries, original_entries, reader, last)
+        report.findings += traffic.findings
+        report.notes += traffic.notes
+    return report
+
+
+def _examine_config(top: Place, report: Report) -> None:
+    refusals = list(decoding_refusals(top))
+    if top.config.kind != POLICY:
+        refusals += validation_refusals(top)
+    entries, unreadable = read_entries(top)
+    report.findings += [*refusals, *lint.sampling(top, entries), *rewrite.misplaced(entries)]
+    report.findings += [finding for entry in entries for finding in lint.entry_pitfalls(entry)]
+    for place, problem in unreadable:
+        if not any(each.steps[: len(place.steps)] == place.steps for each in refusals):
+            fix = "Correct that field. kube-scheduler does not check it at start-up, and `serve --proxy` refuses it."
+            report.findings.append(place.error("unusable-entry", f"{problem}.", fix))
+    if _is_python_profile(top):
+        report.notes.append("This names Python plugins, so it is taken for a --profile file, not kube-scheduler's own.")
+    else:
+        report.findings += map(lint.unknown_plugin, lint.foreign_plugins(top))
+
+
+def _original_entries(original: Place) -> list[ExtenderEntry]:
+    entries, _ = read_entries(original)
+    if any(is_rewritten(entry.config) for entry in entries):
+        raise InputError(f"{original.config.source} is itself rewritten; --original takes the file for `serve --proxy`")
+    return entries
+
+
+def _lists_extenders(top: Place) -> bool:
+    return bool((top / extenders_key(top.value)).value)
+
+
+def _is_python_profile(top: Place) -> bool:
+    return not _lists_extenders(top) and any(":" in name.value for name in lint.foreign_plugins(top))

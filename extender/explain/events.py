@@ -1,0 +1,75 @@
+"""What happened besides filtering and scoring: preemption, the hooks that run once, and the calls' times."""
+
+from collections.abc import Iterator
+
+from extender.errors import InputError
+from extender.explain.calls import RecordedCall
+from extender.explain.model import Candidate, Hook, Timing
+from extender.framework.records import HookRecord, SchedulerRecord
+from extender.framework.status import Code
+from extender.model.duration import format_duration
+from extender.text import counted
+from extender.wire.requests import RequestReader, Victims
+
+
+def candidates(steps: list[RecordedCall]) -> list[Candidate]:
+    """Each node once: dropped by the first extender to drop it, or as the last one left it. Those kept come first."""
+    found: dict[str, Candidate] = {}
+    for step in steps:
+        if step.verb != "preempt" or step.error:
+            continue
+        proposed, kept = _proposed(step), step.outcome.victims
+        names = {pod.uid: str(pod) for victims in proposed.values() for pod in victims.pods or ()}
+        reasons = {
+            record.node_names[0]: f"{record.plugin}: {record.status.message}"
+            for record in step.records(HookRecord)
+            if record.hook == "preempt" and record.node_names and not record.status.is_success
+        }
+        for node in {**proposed, **kept}:
+            uids = kept[node].uids if node in kept else proposed[node].uids
+            victims = [names.get(uid, uid) for uid in uids]
+            found[node] = Candidate(node, step.extender, victims, node in kept, reasons.get(node, ""))
+    return sorted(found.values(), key=lambda each: not each.kept)
+
+
+def _proposed(step: RecordedCall) -> dict[str, Victims]:
+    try:
+        return RequestReader().preempt_args(step.payload.request).victims
+    except InputError:
+        return {}
+
+
+def hooks(steps: list[RecordedCall]) -> Iterator[Hook]:
+    """Before a node is chosen, only those that had something to say."""
+    for step in steps:
+        for hook, plugin, status, nodes in step.records(HookRecord):
+            if hook == "preempt" or (hook == "pre_filter" and step.verb != "filter"):
+                continue
+            if status.code == Code.WAIT:
+                yield Hook(hook, plugin, f"wait up to {format_duration(status.timeout)}", False)
+            elif status.code not in (Code.SUCCESS, Code.SKIP):
+                yield Hook(hook, plugin, status.message or "refused", True)
+            elif nodes is not None:
+                yield Hook(hook, plugin, f"narrowed to {counted(len(nodes), 'node')}", False)
+            elif status.is_success and hook not in ("pre_filter", "pre_score"):
+                yield Hook(hook, plugin, status.message or "success", False)
+
+
+def timings(steps: list[RecordedCall]) -> Iterator[Timing]:
+    began = min(step.call.time for step in steps)
+    for step in steps:
+        call = step.call
+        start = round((call.time - began) * 1000, 3)
+        yield Timing(call.id or 0, call.verb, step.extender, start, call.duration_ms, call.status, step.error)
+
+
+def warnings(steps: list[RecordedCall]) -> Iterator[str]:
+    """Failures that kube-scheduler passes over in silence."""
+    for step in steps:
+        yield from (f"{step.extender}: {each.text}" for each in step.outcome.warnings if each.harmful)
+        if step.verb == "prioritize" and step.error and not step.records(SchedulerRecord):
+            yield f"The scores of {step.extender} did not count, because its prioritize call failed: {step.error}"
+        elif step.verb == "bind" and step.is_ignorable and step.error:
+            yield f"{step.extender} is ignorable, so kube-scheduler 1.30 or later then bound the pod itself."
+        elif step.is_ignorable and step.error:
+            yield f"{step.extender} is ignorable, and was skipped because its {step.verb} call failed: {step.error}"

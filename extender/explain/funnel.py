@@ -1,0 +1,96 @@
+"""From the offered nodes to those that fit, one filter at a time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from extender.explain.calls import RecordedCall
+from extender.explain.model import RejectedNodes, Stage
+from extender.framework.records import FilterRecord
+from extender.framework.status import Code
+
+UNRECORDED = "something unrecorded"
+_NO_REASON = "node(s) did not pass, and no reason was given"
+_Groups: TypeAlias = dict[tuple[str, bool], list[str]]
+"""Nodes by their reason, and by whether it is unresolvable."""
+
+
+class Funnel:
+    def __init__(self, steps: list[RecordedCall]) -> None:
+        self.offered: list[str] | None = None
+        self.feasible: list[str] = []
+        self.stages: list[Stage] = []
+        self.rejections: list[RejectedNodes] = []
+        for step in steps:
+            if step.verb in ("filter", "prioritize"):
+                self._meet(step)
+            if step.verb == "filter":
+                self._filter(step)
+        self.rejections.sort(key=lambda each: (-len(each.nodes), each.stage))
+
+    @property
+    def failure(self) -> Stage | None:
+        return next((stage for stage in self.stages if stage.error and not stage.ignored), None)
+
+    def _meet(self, step: RecordedCall) -> None:
+        names = list(step.offer.nodes)
+        if self.offered is None:
+            self.offered = self.feasible = list(dict.fromkeys(names))
+        elif names and names != self.feasible:
+            offered = set(names)
+            if missing := [name for name in self.feasible if name not in offered]:
+                reason = f"node(s) were gone before the {step.verb} call to {step.extender}"
+                self._add(UNRECORDED, "", {(reason, False): missing})
+            self._admit(names)
+
+    def _admit(self, names: Sequence[str]) -> None:
+        known = set(self.offered or ())
+        added = [name for name in dict.fromkeys(names) if name not in known]
+        self.offered, self.feasible = [*(self.offered or ()), *added], self.feasible + added
+
+    def _filter(self, step: RecordedCall) -> None:
+        if step.error:
+            self._fail(step, step.error)
+        elif records := step.records(FilterRecord):
+            # A record without plugins holds nodes that were turned away before any plugin saw them.
+            for record in sorted(records, key=lambda each: bool(each.plugins)):
+                self._by_plugins(step, record)
+        else:
+            self._by_reply(step)
+
+    def _by_plugins(self, step: RecordedCall, record: FilterRecord) -> None:
+        by_outcome = defaultdict(list)
+        for name, outcome in zip(record.node_names, record.outcomes.tolist(), strict=True):
+            by_outcome[outcome].append(name)
+        early: dict[str, _Groups] = {}
+        at: dict[str, _Groups] = {plugin: {} for plugin in record.plugins}
+        for outcome, (plugin, status, after) in enumerate(record.verdicts):
+            if outcome and outcome in by_outcome:
+                in_filter = plugin in at and (after > 0 or record.plugins[0] == plugin)
+                groups = at[plugin] if in_filter else early.setdefault(plugin, {})
+                groups.setdefault((status.message, status.code != Code.UNSCHEDULABLE), []).extend(by_outcome[outcome])
+        for plugin, groups in (*early.items(), *at.items()):
+            self._add(plugin, step.extender, groups)
+
+    def _by_reply(self, step: RecordedCall) -> None:
+        groups: _Groups = defaultdict(list)
+        for name, (reason, unresolvable) in step.outcome.rejected.items():
+            groups[reason or _NO_REASON, unresolvable].append(name)
+        self._admit(step.outcome.feasible)  # kube-scheduler takes whole nodes as they come, offered or not.
+        self._add(step.extender, step.extender, groups)
+
+    def _add(self, name: str, extender: str, groups: _Groups) -> None:
+        before = len(self.feasible)
+        if rejected := {node for nodes in groups.values() for node in nodes}:
+            self.feasible = [node for node in self.feasible if node not in rejected]
+        for (reason, unresolvable), nodes in groups.items():
+            self.rejections.append(
+                RejectedNodes(len(self.stages), name, reason, unresolvable, list(dict.fromkeys(nodes)))
+            )
+        self.stages.append(Stage(name, extender, before, len(self.feasible)))
+
+    def _fail(self, step: RecordedCall, error: str) -> None:
+        before = len(self.feasible)
+        self.stages.append(
+            Stage(step.extender, step.extender, before, before * step.is_ignorable, error, step.is_ignorable)
+        )

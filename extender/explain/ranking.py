@@ -1,0 +1,83 @@
+"""The scores of the nodes that fit, as they counted."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from extender.explain.calls import RecordedCall
+from extender.explain.model import NodeResult, Score, Scorer
+from extender.framework.records import SchedulerRecord, ScoreRecord
+from extender.wire.outcome import MAX_SCORE
+
+_TOP_PLUGIN_SCORE = 100
+_EXTENDER_SCALE = _TOP_PLUGIN_SCORE // MAX_SCORE
+
+
+class _Column(NamedTuple):
+    scorer: Scorer
+    scores: dict[str, Score]
+
+
+class Ranking:
+    def __init__(self, steps: list[RecordedCall], feasible: list[str]) -> None:
+        answered = [step for step in steps if step.verb == "prioritize" and not step.error]
+        self.caveats: list[str] = []
+        columns = [column for step in answered for column in self._columns(step, alone=len(answered) == 1)]
+        self.scorers = [column.scorer for column in columns]
+        self.nodes = [NodeResult(name, scores=[each.scores.get(name) for each in columns]) for name in feasible]
+        if columns:
+            self._rank()
+        if columns and len(answered) == 1 and answered[0].is_ours and not answered[0].records(SchedulerRecord):
+            for node in self.nodes:
+                node.sent = answered[0].outcome.scores.get(node.name)
+
+    def _rank(self) -> None:
+        for node in self.nodes:
+            node.total = _tidy(sum(score.effective for score in node.scores if score))
+        self.nodes.sort(key=lambda node: -(node.total or 0))
+        ranks: dict[float | None, int] = {}
+        for position, node in enumerate(self.nodes, 1):
+            node.rank = ranks.setdefault(node.total, position)
+
+    def _columns(self, step: RecordedCall, alone: bool) -> Iterator[_Column]:
+        sent = step.outcome.scores
+        weight = step.entry.weight if step.entry else 1
+        if not step.is_ours:
+            factor = weight * _EXTENDER_SCALE
+            scores = {host: Score(score, score * factor) for host, score in sent.items()}
+            top = max([MAX_SCORE, *sent.values()]) * factor
+            yield _Column(Scorer(step.extender, step.extender, weight, top), scores)
+            return
+        plugins = [column for record in step.records(ScoreRecord) for column in _plugin_columns(step, record)]
+        if plugins and not alone:
+            if step.entry is None:
+                self.caveats.append(f"The weight of {step.extender}'s own entry is not on record, and is taken as 1.")
+            plugins = _shared_out(plugins, {host: score * weight * _EXTENDER_SCALE for host, score in sent.items()})
+        yield from plugins
+
+
+def _plugin_columns(step: RecordedCall, record: ScoreRecord) -> Iterator[_Column]:
+    for plugin, weight, raw, normalized in record.scores:
+        scores = {
+            name: Score(_tidy(given) if math.isfinite(given) else None, final * weight)
+            for name, given, final in zip(record.node_names, raw.tolist(), normalized.tolist(), strict=True)
+        }
+        yield _Column(Scorer(plugin, step.extender, weight, _TOP_PLUGIN_SCORE * weight), scores)
+
+
+def _shared_out(columns: list[_Column], gains: dict[str, int]) -> list[_Column]:
+    """Beside other extenders, the plugins count only as much as their one reply does."""
+    for name, gain in gains.items():
+        scores = [column.scores[name] for column in columns if name in column.scores]
+        total = sum(score.effective for score in scores)
+        for score in scores:
+            score.effective = gain * score.effective / total if total else 0
+    for column in columns:
+        column.scorer.top = max((score.effective for score in column.scores.values()), default=0)
+    return columns
+
+
+def _tidy(number: float) -> float:
+    """Whole numbers stay whole, and sums of shares that should tie do."""
+    rounded = round(number, 6)
+    return int(rounded) if rounded == int(rounded) else rounded

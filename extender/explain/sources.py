@@ -1,0 +1,141 @@
+"""A recording to ask: a store file, or a running service."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol, Unpack
+from urllib.parse import urlsplit
+
+import msgspec
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
+
+from extender.errors import InputError
+from extender.explain.model import Explanation
+from extender.explain.pods import PodHistory
+from extender.proxy.tls import client_context
+from extender.recording.calllog.call import Call
+from extender.recording.calllog.export import export_lines, summary_from_line
+from extender.recording.calllog.reader import CallReader, Conditions
+from extender.schedconfig.extenders import ExtenderConfig, TlsConfig
+
+EXPLAIN_PATH = "/api/v1/explain"
+EXPORT_PATH = "/api/v1/export"
+JSON_LINES = "application/jsonl"
+_TIMEOUT_SECONDS = 5, 60
+_ADVICE = {
+    "CERTIFICATE_REQUIRED": "give a client certificate with --cert-file and --key-file",
+    "UNKNOWN_CA": "its --tls-client-ca-file did not sign this client certificate",
+    "mismatch": "give the name in its certificate with --server-name",
+    "CERTIFICATE_VERIFY_FAILED": "give its CA with --ca-file",
+}
+
+
+class Source(Protocol):
+    def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation: ...
+
+    def calls(self, **conditions: Unpack[Conditions]) -> list[Call]: ...
+
+    def lines(self, **conditions: Unpack[Conditions]) -> Iterator[str]:
+        """Whole calls, as they are exported."""
+
+
+class StoreSource(CallReader):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.id_range()  # A wrong file is refused at once.
+
+    def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
+        return PodHistory(self, namespace, pod).explain(attempt, node)
+
+    def lines(self, **conditions: Unpack[Conditions]) -> Iterator[str]:
+        return export_lines(self, **conditions)
+
+
+class _TlsAdapter(HTTPAdapter):
+    """Trusts what `call` and the proxy would, and none of the roots that requests brings."""
+
+    def __init__(self, url: str, tls: TlsConfig) -> None:
+        super().__init__()
+        try:
+            context = client_context(ExtenderConfig(url, {}, tls=tls))
+        except InputError as error:
+            raise InputError(str(error).removeprefix("tlsConfig: ")) from None
+        self._settings = {
+            "ssl_context": context,
+            "cert_reqs": context.verify_mode.name,
+            "server_hostname": tls.server_name or None,
+        }
+
+    def build_connection_pool_key_attributes(self, *args: Any, **keywords: Any) -> Any:
+        host, _ = super().build_connection_pool_key_attributes(*args, **keywords)
+        return host, self._settings
+
+    def cert_verify(self, *args: Any, **keywords: Any) -> None:
+        """The context has it all."""
+
+
+class ServiceSource:
+    def __init__(self, url: str, tls: TlsConfig) -> None:
+        scheme = "http" if tls == TlsConfig() else "https"
+        self._url = (url if "://" in url else f"{scheme}://{url}").rstrip("/")
+        self._https = _TlsAdapter(self._url, tls) if self._url.lower().startswith("https:") else None
+
+    def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
+        query = {"namespace": namespace, "pod": pod, "attempt": attempt, "node": node}
+        with self._get(EXPLAIN_PATH, query, "application/json") as reply:
+            try:
+                return msgspec.json.decode(reply.content, type=Explanation)
+            except msgspec.DecodeError as error:
+                raise InputError(
+                    f"{self._url}: its answer is not that of this release of kube-extender: {error}"
+                ) from None
+
+    def calls(self, **conditions: Unpack[Conditions]) -> list[Call]:
+        return [summary_from_line(line) for line in self._lines({**conditions, "brief": True})]
+
+    def lines(self, **conditions: Unpack[Conditions]) -> Iterator[str]:
+        return self._lines(dict(conditions))
+
+    def _lines(self, query: dict[str, object]) -> Iterator[str]:
+        with self._get(EXPORT_PATH, query, JSON_LINES) as reply:
+            # The service writes ASCII. Whatever else answers must not reach a terminal as it is.
+            for line in filter(None, reply.iter_lines(1 << 20)):
+                if not (line.isascii() and (text := line.decode()).isprintable()):
+                    raise InputError(f"{self._url}: its answer is not an export")
+                yield text + "\n"
+
+    @contextmanager
+    def _get(self, path: str, query: dict[str, object], content_type: str) -> Iterator[requests.Response]:
+        given = {name: str(value) for name, value in query.items() if value != ""}
+        try:
+            with requests.Session() as session, warnings.catch_warnings():
+                warnings.simplefilter("ignore", InsecureRequestWarning)  # It was asked for.
+                if self._https:
+                    session.mount("https://", self._https)
+                session.trust_env = urlsplit(self._url).hostname not in ("localhost", "127.0.0.1", "::1")
+                with session.get(self._url + path, params=given, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+                    if reply.status_code != 200 or reply.headers.get("Content-Type") != content_type:
+                        raise InputError(self._refusal(reply))
+                    yield reply
+        except InputError:
+            raise
+        except (requests.RequestException, ValueError) as error:
+            cause = _root_cause(error)
+            advice = next((f"; {text}" for sign, text in _ADVICE.items() if sign in cause), "")
+            raise InputError(f"{self._url}: the service cannot be read: {cause}{advice}") from None
+
+    def _refusal(self, reply: requests.Response) -> str:
+        try:
+            return f"{self._url}: {json.loads(reply.content)['Error']}"
+        except (ValueError, LookupError, TypeError):
+            return f"{self._url}: it does not answer as kube-extender does (status {reply.status_code})"
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error)

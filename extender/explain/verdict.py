@@ -1,0 +1,134 @@
+"""The sentences about an attempt: how it ended, and why not some other node."""
+
+from extender.errors import suggestion
+from extender.explain.calls import RecordedCall
+from extender.explain.events import candidates
+from extender.explain.funnel import Funnel
+from extender.explain.model import Conclusion, Explanation, NodeAnswer, NodeResult
+from extender.framework.records import HookRecord, PostFilterRecord, SchedulerRecord
+from extender.text import counted, number, shortened, some
+
+_MOST_REASONS = 2
+_LONGEST_REASON = 200
+
+
+def verdict_of(steps: list[RecordedCall], funnel: Funnel) -> Conclusion:
+    if binds := [step for step in steps if step.verb == "bind"]:
+        return _after_bind(next((step for step in binds if not step.error), binds[-1]))
+    if stage := funnel.failure:
+        return _failed(stage.name, "filter", stage.error)
+    for step in steps:
+        # kube-scheduler goes on without an extender's scores. Our own scheduler does not.
+        fatal = step.records(SchedulerRecord) or (step.verb == "preempt" and not step.is_ignorable)
+        if fatal and step.error:
+            return _failed(step.extender, step.verb, step.error)
+    if preempting := _preemption(steps):
+        return preempting
+    if not funnel.feasible:
+        return Conclusion("unschedulable", "", f"was not placed: {_why_nothing_fits(steps, funnel)}.")
+    fit = f"{len(funnel.feasible):,} of {counted(len(funnel.offered or ()), 'node')} fit"
+    if len(funnel.feasible) == 1:
+        fit += f" ({funnel.feasible[0]})"
+    return Conclusion("passed", "", f"passed the filters: {fit}, and no bind call is on record.")
+
+
+def _after_bind(step: RecordedCall) -> Conclusion:
+    node = step.offer.nodes[0]
+    if not step.error:
+        return Conclusion("bound", node, f"was bound to {node}.")
+    if any(record.status.is_rejected for record in step.records(HookRecord)):
+        return Conclusion("refused", node, f"was not bound to {node}: {_clause(step.error)}.")
+    return Conclusion(
+        "failed", node, f"was not bound to {node}: {step.extender} failed in bind: {_clause(step.error)}."
+    )
+
+
+def _failed(extender: str, verb: str, error: str) -> Conclusion:
+    return Conclusion("failed", "", f"was not placed: {extender} failed in {verb}: {_clause(error)}.")
+
+
+def _preemption(steps: list[RecordedCall]) -> Conclusion | None:
+    for record in reversed([record for step in steps for record in step.records(PostFilterRecord)]):
+        if node := record.nominated:
+            return Conclusion("preempting", node, f"fits nowhere yet: {record.plugin} nominated {node} for it.")
+    if kept := [each.node for each in candidates(steps) if each.kept]:
+        return Conclusion("preempting", "", f"fits nowhere yet: kube-scheduler may evict pods on {some(kept)}.")
+    # Only ignorable extenders' failures get this far.
+    if (errors := [step.error for step in steps if step.verb == "preempt"]) and all(errors):
+        return Conclusion("preempting", "", "fits nowhere yet: kube-scheduler may evict other pods.")
+    return None
+
+
+def _why_nothing_fits(steps: list[RecordedCall], funnel: Funnel) -> str:
+    if not funnel.offered:
+        if any(step.verb == "preempt" for step in steps):
+            return "no node fit, and every candidate for preemption was dropped"
+        return "no node was offered"
+    parts = [
+        f"{each.by} rejected {len(each.nodes):,} ({_clause(each.reason)})" for each in funnel.rejections[:_MOST_REASONS]
+    ]
+    if rest := sum(len(each.nodes) for each in funnel.rejections[_MOST_REASONS:]):
+        parts.append(f"{rest:,} more for other reasons")
+    return f"0 of {counted(len(funnel.offered), 'node')} fit; {', '.join(parts)}"
+
+
+def _clause(text: str) -> str:
+    return shortened(text.strip().removesuffix("."), _LONGEST_REASON)
+
+
+def answer_about(name: str, explanation: Explanation) -> NodeAnswer:
+    result = next((each for each in explanation.nodes if each.name == name), None)
+    return NodeAnswer(name, f"{name} {_answer(name, result, explanation)}", result)
+
+
+def _answer(name: str, node: NodeResult | None, explanation: Explanation) -> str:
+    verdict = explanation.attempt.verdict
+    if name == verdict.node:
+        if verdict.outcome == "preempting":
+            return "was nominated: the pod waits for room there."
+        return "was chosen." if verdict.outcome == "bound" else "was chosen, but the bind did not go through."
+    if candidate := next((each for each in explanation.preemption if each.node == name), None):
+        if candidate.kept:
+            return "had no room, and is a candidate for preemption."
+        return f"was dropped from preemption by {candidate.extender}: {candidate.reason or 'no reason was given'}"
+    if node is None:
+        if explanation.offered is None:
+            return "is in none of this attempt's calls, since none of them lists the nodes."
+        cause = (
+            "the pod took its nominated node, or there was no such node"
+            if explanation.standalone
+            else "kube-scheduler's own filters rejected it, its sample left it out, or there was no such node"
+        )
+        return f"was not offered: {cause}{suggestion(name, (each.name for each in explanation.nodes)) or '.'}"
+    if node.rejection is not None:
+        rejection = explanation.rejections[node.rejection]
+        return f"was rejected by {rejection.by}: {rejection.reason}"
+    if failed := next((stage for stage in explanation.stages if stage.error and not stage.ignored), None):
+        return f"got no verdict, because {failed.name} failed: {failed.error}"
+    return _lost(node, explanation)
+
+
+def _lost(node: NodeResult, explanation: Explanation) -> str:
+    chosen = next((each for each in explanation.nodes if each.name == explanation.attempt.verdict.node), None)
+    rival = chosen or explanation.nodes[0]
+    if node.total is None or rival.total is None:
+        return "fit, and nothing on record scored it" + (f"; {chosen.name} was chosen." if chosen else ".")
+    standing = f"fit, and ranked {node.rank:,} of {explanation.feasible:,} with {number(node.total)}"
+    if node.total < rival.total and (node.sent is None or node.sent != rival.sent):
+        gaps = [
+            (theirs.effective if theirs else 0) - (ours.effective if ours else 0)
+            for ours, theirs in zip(node.scores, rival.scores, strict=True)
+        ]
+        scorer = explanation.scorers[gaps.index(max(gaps))]
+        return f"{standing}, behind {rival.name} with {number(rival.total)}; it lost most on {scorer.name}."
+    if chosen is None:
+        return f"{standing}; no bind call says which node was chosen."
+    if explanation.standalone:
+        cause = "the tie was broken at random"
+    elif node.total == chosen.total:
+        cause = "kube-scheduler's own scores, or chance, broke the tie"
+    elif node.sent is not None and node.sent == chosen.sent:
+        cause = f"both were sent as {node.sent}, so kube-scheduler's own scores, or chance, decided"
+    else:
+        cause = "kube-scheduler's own scores outweighed these"
+    return f"{standing}, but {chosen.name} with {number(rival.total)} was chosen: {cause}."

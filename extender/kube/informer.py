@@ -1,0 +1,220 @@
+"""Keeping the cache's copy of one kind equal to the API server's, by list and watch."""
+
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import msgspec
+
+from extender.cluster.cache import Cache, Item, key_of
+from extender.errors import ClusterError, InputError
+from extender.kube.client import ApiClient, Throttled, patiently
+from extender.model import schema
+from extender.model.objects import Watch
+
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+WATCH_SECONDS = 30
+"""The server ends each watch after this long. One that stays silent well beyond it is a dead connection."""
+_TRIAL_SECONDS = 1
+"""After a failure, a watch this short must run to its end. That one was accepted does not show that it delivers."""
+_GRACE = 2.0
+_PAGE_PATIENCE_SECONDS = 30.0
+_GONE = 410
+_BACKOFF_SECONDS = (0.2, 10.0)
+
+
+class Freshness:
+    """One thread reports; any may ask, and none waits."""
+
+    def __init__(self, quiet_seconds: float) -> None:
+        """`quiet_seconds` is the longest that a healthy watch goes without a sign of life."""
+        self.trusted = False
+        """Whether the last list or watch ended well."""
+        self._quiet_seconds = quiet_seconds
+        self._confirmed = time.monotonic()
+
+    def age(self) -> float:
+        silence = time.monotonic() - self._confirmed
+        return 0.0 if self.trusted and silence < self._quiet_seconds else silence
+
+    def confirm(self, moment: float) -> None:
+        self._confirmed, self.trusted = moment, True
+
+    def distrust(self) -> None:
+        self.trusted = False
+
+
+class _Versions(schema.Partial, frozen=True):
+    resource_version: str = ""
+    uid: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(schema.Partial, frozen=True):
+    metadata: _Versions
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(schema.Partial, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Versioned(schema.Partial, frozen=True):
+    metadata: _Versions
+
+
+class _Failure(schema.Partial, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+class Informer:
+    def __init__(self, client: ApiClient, cache: Cache, watch: Watch, max_age: float = math.inf) -> None:
+        self.kind = watch.kind
+        self.synced = False
+        self.error = ""
+        self._client = client
+        self._cache = cache
+        self._watch = watch
+        self._version = ""
+        # On a quiet cluster the end of a watch is the only sign of life, so several must fit within the limit.
+        self._watch_seconds = max(1, int(min(WATCH_SECONDS, max_age / 4)))
+        self.freshness = Freshness(min(self._watch_seconds + _GRACE, max_age))
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=f"watch-{self.kind}", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        shortest, longest = (min(seconds, self._watch_seconds) for seconds in _BACKOFF_SECONDS)
+        delay = shortest
+        while not self._stopped.is_set():
+            began, asked_to_wait = time.monotonic(), 0.0
+            try:
+                if not self._version or (not self.freshness.trusted and self._is_ahead_of_server()):
+                    self.list()
+                if self._follow():
+                    delay = shortest
+                    continue
+            except Exception as error:
+                asked_to_wait = error.seconds if isinstance(error, Throttled) else 0.0
+                self._note(error)
+            self.freshness.distrust()
+            # A watch that ends at once, with an error or without, must not become a busy loop.
+            if time.monotonic() - began >= longest:
+                delay = shortest
+            self._stopped.wait(asked_to_wait + delay * random.uniform(0.5, 1))
+            delay = min(delay * 2, longest)
+
+    def _note(self, error: Exception) -> None:
+        if self._version and _cannot_resume(error):
+            self._version = ""
+        elif not self._stopped.is_set():
+            self.error = str(error)
+            unexpected = not isinstance(error, ClusterError | InputError)
+            log.warning("watching %s objects failed: %s", self.kind, error, exc_info=unexpected)
+
+    def _is_ahead_of_server(self) -> bool:
+        """So it is after etcd was restored. The API server would accept our version, and then report nothing."""
+        page = schema.decode(self._client.call("GET", self._watch.path, query={"limit": 1}), _Page)
+        ours, theirs = self._version, page.metadata.resource_version
+        return ours.isdecimal() and theirs.isdecimal() and int(ours) > int(theirs)
+
+    def list(self) -> None:
+        """Update the cache in place, page by page, so that it keeps answering and is never held twice."""
+        if self.synced:
+            log.info("the watch cannot resume, so listing %s objects again", self.kind)
+        self._version = ""  # No watch can resume from a list that broke off.
+        began, gone = time.monotonic(), self._cache.keys(self.kind)
+        for page in list_pages(self._client, self._watch):
+            for number, json in enumerate(page.items or ()):
+                if item := self._decode(json):
+                    gone.discard(key_of(item))
+                    self._cache.put(self.kind, item)
+                if number % 20 == 0:
+                    time.sleep(0)  # Let a request have the interpreter.
+        for key in gone:
+            self._cache.remove(self.kind, key)
+        log.info("%s objects are listed", self.kind)
+        self.freshness.confirm(began)
+        self._version, self.synced, self.error = page.metadata.resource_version, True, ""
+
+    def _follow(self) -> bool:
+        """One watch. False if it ended before its time."""
+        trusted = self.freshness.trusted
+        seconds = self._watch_seconds if trusted else _TRIAL_SECONDS
+        query = {
+            **_selection(self._watch),
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+        }
+        began = time.monotonic()
+        for lines in self._client.stream(self._watch.path, query, seconds + _GRACE):
+            if self._stopped.is_set():
+                return False
+            for line in filter(None, lines):
+                self._apply(schema.decode(line, _Event))
+                if trusted:  # Otherwise it is the first of a backlog.
+                    self.freshness.confirm(time.monotonic())
+        if time.monotonic() - began < seconds * 0.9:  # The server's clock need not run at the rate of ours.
+            return False
+        self.freshness.confirm(time.monotonic())
+        self.error = ""
+        return True
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            failure = schema.decode(event.object, _Failure)
+            raise ClusterError(failure.message, failure.code)
+        metadata = schema.decode(event.object, _Versioned).metadata
+        if event.type == "DELETED":
+            if (key := self._key(event.object, metadata)) is not None:
+                self._cache.remove(self.kind, key)
+        elif event.type != "BOOKMARK" and (item := self._decode(event.object)):
+            self._cache.put(self.kind, item)
+        self._version, self.error = metadata.resource_version, ""
+
+    def _key(self, json: msgspec.Raw, metadata: _Versions) -> Hashable | None:
+        if self.kind == "Pod":
+            return metadata.uid
+        item = self._decode(json)
+        return key_of(item) if item else None
+
+    def _decode(self, json: msgspec.Raw) -> Item | None:
+        try:
+            return self._cache.decode(self.kind, json)
+        except InputError as error:
+            log.warning("skipped a %s that cannot be read: %s", self.kind, error)
+            return None
+
+
+def list_pages(client: ApiClient, watch: Watch) -> Iterator[_Page]:
+    query = {**_selection(watch), "limit": PAGE_SIZE}
+    while True:
+        # Starting over at each throttled page, a long list might never end.
+        json = patiently(partial(client.call, "GET", watch.path, query=query), _PAGE_PATIENCE_SECONDS)
+        yield (page := schema.decode(json, _Page))
+        if not page.metadata.next_page:
+            return
+        query["continue"] = page.metadata.next_page
+
+
+def _selection(watch: Watch) -> dict[str, object]:
+    return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if watch.kind == "Pod" else {}
+
+
+def _cannot_resume(error: Exception) -> bool:
+    """Our version is too old, or is followed by an event that cannot be read."""
+    return isinstance(error, InputError) or (isinstance(error, ClusterError) and error.status == _GONE)

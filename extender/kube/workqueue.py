@@ -1,0 +1,83 @@
+"""Writes to the API server that no cycle should wait for."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+
+from extender.errors import ClusterError
+from extender.kube.client import Throttled
+
+log = logging.getLogger(__name__)
+
+_WRITERS = 2
+_RETRY_SECONDS = 1.0
+_SERVER_ERRORS = 500
+
+
+class WorkQueue:
+    """The writes under one key never overlap, and a newer one replaces one that has not begun."""
+
+    def __init__(self, what: str, limit: int | None = None) -> None:
+        self._what = what
+        self._limit = limit
+        self._changed = threading.Condition()
+        self._waiting: OrderedDict[Hashable, Callable[[], object]] = OrderedDict()
+        self._busy: set[Hashable] = set()
+        self._closed = threading.Event()
+        self._threads = [threading.Thread(target=self._run, name=what, daemon=True) for _ in range(_WRITERS)]
+        for thread in self._threads:
+            thread.start()
+
+    def put(self, key: Hashable, write: Callable[[], object]) -> None:
+        with self._changed:
+            self._waiting[key] = write
+            if self._limit and len(self._waiting) > self._limit:
+                self._waiting.popitem(last=False)
+                log.warning("%s come faster than they can be written, so the oldest are dropped", self._what)
+            self._changed.notify()
+
+    def close(self, seconds: float) -> None:
+        """Drop what cannot be written in that time."""
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            self._closed.set()
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        with self._changed:
+            self._waiting.clear()
+
+    def _run(self) -> None:
+        while taken := self._take():
+            key, write = taken
+            delay = self._try(write)
+            again = delay is not None and not self._closed.wait(delay)
+            with self._changed:
+                self._busy.remove(key)
+                if again:
+                    self._waiting.setdefault(key, write)
+
+    def _take(self) -> tuple[Hashable, Callable[[], object]] | None:
+        with self._changed:
+            while (key := next((each for each in self._waiting if each not in self._busy), None)) is None:
+                if self._closed.is_set():
+                    return None
+                self._changed.wait()
+            self._busy.add(key)
+            return key, self._waiting.pop(key)
+
+    def _try(self, write: Callable[[], object]) -> float | None:
+        """The seconds until the next try, if there is to be one."""
+        try:
+            write()
+        except ClusterError as error:
+            log.warning("%s cannot be written: %s", self._what, error)
+            if isinstance(error, Throttled):
+                return error.seconds
+            if not error.status or error.status >= _SERVER_ERRORS:
+                return _RETRY_SECONDS
+        except Exception:
+            log.exception("%s cannot be written", self._what)
+        return None

@@ -1,0 +1,159 @@
+"""A payload as it is stored, before compression: MessagePack, with per-node numbers as packed arrays.
+
+A call's nodes are a JSON list of names, which the compressor then finds whole in the request.
+These types are the file format. They stand apart from the engine's records so that those can change.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from extender.framework import records
+from extender.framework.status import Code, Status
+from extender.recording.calllog.call import Payload
+
+
+class _Array(msgspec.Struct, array_like=True):
+    dtype: str
+    data: bytes
+
+
+class _Status(msgspec.Struct, omit_defaults=True):
+    code: int = 0
+    reasons: tuple[str, ...] = ()
+    timeout: float = 0.0
+
+
+class _Hook(msgspec.Struct, tag="hook", omit_defaults=True):
+    hook: str
+    plugin: str
+    status: _Status
+    nodes: Sequence[str] | None = None
+
+
+class _Filter(msgspec.Struct, tag="filter"):
+    nodes: bytes
+    plugins: Sequence[str]
+    verdicts: list[tuple[str, _Status, int]]
+    outcomes: _Array
+
+
+class _PostFilter(msgspec.Struct, tag="postFilter"):
+    plugin: str
+    nodes: bytes
+    nominated: str
+
+
+class _Score(msgspec.Struct, tag="score"):
+    nodes: bytes
+    scores: list[tuple[str, int, _Array, _Array]]
+
+
+class _Selection(msgspec.Struct, tag="selection"):
+    node: str
+
+
+class _Note(msgspec.Struct, tag="note"):
+    key: str
+    value: str
+
+
+class _ExtenderEntry(msgspec.Struct, tag="entry"):
+    weight: int
+    ignorable: bool
+
+
+class _Scheduler(msgspec.Struct, tag="scheduler"):
+    name: str
+
+
+_Result = _ExtenderEntry | _Scheduler | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
+
+
+class _Payload(msgspec.Struct):
+    request: bytes
+    reply: bytes
+    results: list[_Result]
+
+
+def encode_payload(payload: Payload) -> bytes:
+    return msgspec.msgpack.encode(_Payload(payload.request, payload.reply, [_stored(each) for each in payload.records]))
+
+
+def decode_payload(data: bytes) -> Payload:
+    stored = msgspec.msgpack.decode(data, type=_Payload)
+    return Payload(stored.request, stored.reply, [_restored(each) for each in stored.results])
+
+
+def _stored(record: records.Record) -> _Result:
+    match record:
+        case records.HookRecord(hook, plugin, status, narrowed):
+            return _Hook(hook, plugin, _from_status(status), narrowed)
+        case records.FilterRecord(nodes, plugins, verdicts, outcomes):
+            listed = [(plugin, _from_status(status), after) for plugin, status, after in verdicts]
+            return _Filter(_from_names(nodes), plugins, listed, _from_array(outcomes))
+        case records.PostFilterRecord(plugin, nodes, nominated):
+            return _PostFilter(plugin, _from_names(nodes), nominated)
+        case records.ScoreRecord(nodes, scores):
+            each = [(name, weight, _from_array(raw), _from_array(final)) for name, weight, raw, final in scores]
+            return _Score(_from_names(nodes), each)
+        case records.Selection():
+            return _Selection(*record)
+        case records.EntryRecord():
+            return _ExtenderEntry(*record)
+        case records.SchedulerRecord():
+            return _Scheduler(*record)
+        case records.Note():
+            return _Note(*record)
+
+
+def _restored(result: _Result) -> records.Record:
+    match result:
+        case _Hook(hook, plugin, status, narrowed):
+            return records.HookRecord(hook, plugin, _to_status(status), narrowed)
+        case _Filter(nodes, plugins, verdicts, outcomes):
+            listed = [records.Verdict(plugin, _to_status(status), after) for plugin, status, after in verdicts]
+            return records.FilterRecord(_to_names(nodes), plugins, listed, _to_array(outcomes))
+        case _PostFilter(plugin, nodes, nominated):
+            return records.PostFilterRecord(plugin, _to_names(nodes), nominated)
+        case _Score(nodes, scores):
+            each = [
+                records.PluginScores(name, weight, _to_array(raw), _to_array(final))
+                for name, weight, raw, final in scores
+            ]
+            return records.ScoreRecord(_to_names(nodes), each)
+        case _Selection(node):
+            return records.Selection(node)
+        case _ExtenderEntry(weight, ignorable):
+            return records.EntryRecord(weight, ignorable)
+        case _Scheduler(name):
+            return records.SchedulerRecord(name)
+        case _Note(key, value):
+            return records.Note(key, value)
+
+
+def _from_status(status: Status) -> _Status:
+    return _Status(int(status.code), tuple(map(str, status.reasons)), status.timeout)
+
+
+def _to_status(status: _Status) -> Status:
+    return Status(Code(status.code), status.reasons, status.timeout)
+
+
+def _from_names(names: Sequence[str]) -> bytes:
+    return msgspec.json.encode(names)
+
+
+def _to_names(json: bytes) -> list[str]:
+    return msgspec.json.decode(json, type=list[str])
+
+
+def _from_array(array: NDArray[Any]) -> _Array:
+    return _Array(array.dtype.str, array.tobytes())
+
+
+def _to_array(array: _Array) -> NDArray[Any]:
+    return np.frombuffer(array.data, array.dtype)

@@ -1,0 +1,176 @@
+"""Calls as JSON Lines, from which a log can be made again without loss."""
+
+import base64
+import codecs
+import io
+import json
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, Unpack, get_args
+
+import msgspec
+import numpy as np
+
+from extender.errors import InputError
+from extender.framework.records import FilterRecord, Record, ScoreRecord
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.reader import CallReader, Conditions
+from extender.recording.calllog.writer import CallLog
+
+_KINDS = {kind.__name__.removesuffix("Record").lower(): kind for kind in get_args(Record)}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class _Binary(msgspec.Struct):
+    base64: bytes
+
+
+class _Summary(msgspec.Struct, rename="camel"):
+    format: Literal[1]
+    id: Annotated[int, msgspec.Meta(ge=1, le=2**62)]
+    time: Annotated[float, msgspec.Meta(ge=0, lt=2**37)] = msgspec.field(name="unixTime")
+    verb: Literal["filter", "prioritize", "preempt", "bind"]
+    extender: str
+    namespace: str
+    pod: str
+    uid: str
+    attempt: _Count
+    status: _Count
+    duration_ms: Annotated[float, msgspec.Meta(ge=0)]
+    error: str
+    failure: str
+    redacted: bool
+
+    def call(self) -> Call:
+        return Call(*(getattr(self, name) for name in Call._fields))
+
+
+class _Line(_Summary):
+    request: str | _Binary
+    reply: str | _Binary
+    results: list[dict[str, Any]]
+
+
+_Read = TypeVar("_Read", bound=_Summary)
+
+
+def to_line(call: Call, payload: Payload | None = None) -> str:
+    """In ASCII, so that it is safe in a terminal. Without a payload it is a summary, which cannot be imported."""
+    fields = {"format": 1, **call.as_json(), "unixTime": call.time}
+    if payload is not None:
+        results = [{"kind": _NAMES[type(each)], **each._asdict()} for each in payload.records]
+        fields |= {"request": _from_body(payload.request), "reply": _from_body(payload.reply)}
+        fields["results"] = msgspec.to_builtins(results, enc_hook=_from_array)
+    return json.dumps(fields, separators=(",", ":")) + "\n"
+
+
+def summary_from_line(line: str) -> Call:
+    return _decoded(line, _Summary).call()
+
+
+def from_line(line: str) -> tuple[Call, Payload]:
+    given = _decoded(line, _Line)
+    request, reply = (body.encode() if isinstance(body, str) else body.base64 for body in (given.request, given.reply))
+    return given.call(), Payload(request, reply, [_to_record(each) for each in given.results])
+
+
+def _decoded(line: str, kind: type[_Read]) -> _Read:
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"not a call as `calls export` writes it: {error}") from None
+
+
+def _from_body(body: bytes) -> object:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(body).decode()}
+
+
+def _from_array(array: Any) -> object:
+    values = [value if math.isfinite(value) else str(value) for value in array.tolist()]
+    return {"dtype": array.dtype.name, "values": values}
+
+
+def _to_array(_: type, given: Any) -> object:
+    try:
+        array = np.array(given["values"], given["dtype"])
+    except (KeyError, OverflowError) as error:
+        raise ValueError(f"not an array: {error}") from None
+    if array.ndim != 1 or array.dtype.kind not in "iuf":
+        raise ValueError("not a list of numbers")
+    return array
+
+
+def _to_record(fields: dict[str, Any]) -> Record:
+    if (kind := _KINDS.get(name := str(fields.get("kind")))) is None:
+        raise InputError(f"results: the kind {name!r} is unknown; a later release may have written it")
+    try:
+        record: Record = msgspec.convert([fields.get(each) for each in kind._fields], kind, dec_hook=_to_array)
+    except msgspec.ValidationError as error:
+        raise InputError(f"results: {name}: {error}") from None
+    if not _fits_its_nodes(record):
+        raise InputError(f"results: {name}: there must be one valid value for each node")
+    return record
+
+
+def _fits_its_nodes(record: Record) -> bool:
+    match record:
+        case FilterRecord(nodes, _, verdicts, outcomes):
+            known = outcomes.dtype.kind != "f" and bool(((outcomes >= 0) & (outcomes < len(verdicts))).all())
+            return known and len(outcomes) == len(nodes)
+        case ScoreRecord(nodes, scores):
+            return all(
+                len(each.raw) == len(each.normalized) == len(nodes) and each.normalized.dtype.kind != "f"
+                for each in scores
+            )
+    return True
+
+
+def export_lines(reader: CallReader, **conditions: Unpack[Conditions]) -> Iterator[str]:
+    """Every call that matches now. Reads are short, since a long one keeps the -wal file growing."""
+    ids = range(conditions.get("after", 0) + 1, conditions.get("before") or reader.id_range().stop)
+    return (to_line(*each) for each in reader.stream(ids, **conditions))
+
+
+def import_lines(source: io.BufferedReader, origin: str, store: Path) -> int:
+    """Create `store` with every call of the source, or not at all. Returns how many there were."""
+    if os.path.lexists(store):
+        raise InputError(f"{store}: it exists, and was left as it is; give --store a new file")
+    try:
+        with tempfile.TemporaryDirectory(dir=store.parent, prefix=".import-") as folder:
+            with closing(CallLog(Path(folder, "calls.db"), redacting=False)) as log:
+                count = _copy(source, origin, log)
+            log.path.rename(store)
+    except OSError as error:
+        raise InputError(f"{store}: the call log cannot be created: {error.strerror}") from None
+    return count
+
+
+def _copy(source: io.BufferedReader, origin: str, log: CallLog) -> int:
+    # PowerShell's `>` writes UTF-16.
+    encoding = "utf-16" if source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    lines_by_id: dict[int | None, int] = {}
+    with io.TextIOWrapper(source, encoding) as text:
+        try:
+            for number, line in enumerate(text, 1):
+                if line.strip():
+                    call, payload = from_line(line)
+                    if (earlier := lines_by_id.setdefault(call.id, number)) != number:
+                        raise InputError(f"call {call.id} is on line {earlier} too; import each recording by itself")
+                    log.append(call, payload)
+                    if log.failures:
+                        raise InputError(f"the call cannot be stored: {log.error}")
+        except InputError as error:
+            raise InputError(f"{origin}: line {number}: {error}") from None
+        except UnicodeError:
+            raise InputError(f"{origin}: not text in UTF-8 or UTF-16; if it is compressed, unpack it first") from None
+    if not lines_by_id:
+        raise InputError(f"{origin}: it holds no calls")
+    return len(lines_by_id)

@@ -1,0 +1,1 @@
+"""Standing in for kube-scheduler: sending recorded or composed requests, and comparing the answers."""

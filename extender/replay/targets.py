@@ -1,0 +1,163 @@
+"""Sending one request, to any extender or to plugins in this process, and what kube-scheduler would do next."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from extender import assembly
+from extender.cluster.manifests import Manifest
+from extender.errors import InputError
+from extender.proxy import Extender, ExtenderConfig
+from extender.results import ResultStore
+from extender.text import counted, some
+from extender.webhook.webhook import Webhook
+from extender.wire.outcome import CallOutcome, FailedNode, Offer, Response, read_offer, read_outcome
+from extender.wire.results import read_subject
+
+Target: TypeAlias = Callable[[str, bytes, Offer], Response]
+"""Takes a verb, a request and the nodes that it offers. It sends the request once."""
+
+_SCALE = 10
+"""kube-scheduler's own plugins score up to 100, and an extender up to 10."""
+_AFTER_FAILURE = {
+    "filter": "The attempt fails and is retried. If the extender is `ignorable`, it is skipped and every node passes.",
+    "prioritize": "It drops this extender's scores without a word, and places the pod by the others.",
+    "preempt": "Nothing is preempted. If the extender is `ignorable`, it is skipped and every candidate stays.",
+    "bind": "The pod stays pending, and is scheduled again. If the extender is `ignorable`, it is bound regardless.",
+}
+
+
+@contextmanager
+def remote(config: ExtenderConfig) -> Iterator[Target]:
+    with closing(Extender(config)) as extender:
+
+        def send(verb: str, request: bytes, offer: Offer) -> Response:
+            reply, failure, error = extender.exchange(verb, request)
+            return Response(reply.status, reply.body, failure, error)
+
+        yield send
+
+
+@contextmanager
+def in_process(
+    profile: Path | None, plugins: Sequence[assembly.PluginSpec], cluster: Iterable[Manifest], max_score: int = 10
+) -> Iterator[Target]:
+    """The plugins that `serve` would run with these flags, on a cluster in memory."""
+    engine = assembly.memory_engine(assembly.extender_profiles(profile, plugins), cluster)
+    webhook = Webhook(engine, ResultStore(), max_score)
+
+    def send(verb: str, request: bytes, offer: Offer) -> Response:
+        if verb in ("filter", "prioritize") and offer.names_only and offer.nodes and not engine.backend.has_nodes:
+            raise InputError(
+                "the request has only the nodes' names, so the plugins need the nodes from --cluster; "
+                "`kubectl get nodes,pods -A -o yaml` makes such a file"
+            )
+        answer = webhook.answer(verb, request)
+        return Response(answer.status, answer.body, answer.failure, answer.error)
+
+    engine.start()
+    try:
+        yield send
+    finally:
+        engine.stop()
+
+
+@dataclass(frozen=True)
+class Trial:
+    verb: str
+    request: bytes
+    offer: Offer
+    response: Response
+    outcome: CallOutcome
+    duration_ms: float
+
+    @classmethod
+    def run(cls, target: Target, verb: str, request: bytes) -> "Trial":
+        offer = read_offer(verb, request)
+        began = time.perf_counter()
+        response = target(verb, request, offer)
+        milliseconds = round((time.perf_counter() - began) * 1000, 3)
+        return cls(verb, request, offer, response, read_outcome(verb, offer, response), milliseconds)
+
+    @property
+    def pod(self) -> str:
+        return "/".join(read_subject(self.verb, self.request)[:2])
+
+    @property
+    def ok(self) -> bool:
+        """Whether the reply is sound, and lets the pod go on."""
+        got = self.outcome
+        blocked = {"filter": not got.feasible, "preempt": not got.victims}.get(self.verb, False)
+        return not (got.failure or blocked or any(each.harmful for each in got.warnings))
+
+    @property
+    def verdict(self) -> str:
+        got, of_all = self.outcome, f"of {counted(len(self.offer.nodes), 'node')}"
+        if got.failure:
+            return f"The {self.verb} call for {self.pod} failed: {got.error}"
+        if self.verb == "filter":
+            return f"{self.pod} fits {len(got.feasible):,} {of_all}."
+        if self.verb == "preempt":
+            return f"{self.pod} may preempt on {len(got.victims):,} {of_all}."
+        if self.verb == "bind":
+            return f"{self.pod} was bound to {self.offer.nodes[0]}."
+        top = max(got.scores.values(), default=0)
+        best = [name for name, score in got.scores.items() if score == top]
+        if len(best) == len(got.scores) != 1:
+            return f"{self.pod} gets the same score, {top}, on every node."
+        return f"{self.pod} scores best on {some(best)}, with {top}."
+
+    def consequence(self, weight: int) -> str:
+        got = self.outcome
+        if got.failure == "status" and self.verb in ("filter", "bind"):
+            return f'{_AFTER_FAILURE[self.verb]} The pod shows only "code {got.status}", not the text of the reply.'
+        if got.failure:
+            return _AFTER_FAILURE[self.verb]
+        if self.verb == "prioritize":
+            return f"It adds score * weight ({weight}) * {_SCALE} to each node's total from its own plugins."
+        if self.verb == "preempt":
+            return "It picks one of these nodes, and evicts the victims there." if got.victims else "It evicts nothing."
+        if self.verb == "bind":
+            return "It takes the pod as bound, and makes no Binding of its own."
+        if not got.feasible:
+            return "The pod stays pending. What only an extender rejects does not trigger preemption."
+        if got.feasible[1:]:
+            return "It asks any later extenders about the nodes that fit, and then scores them."
+        return f"Unless a later extender objects, it takes {got.feasible[0]} without a prioritize call."
+
+    def as_json(self, weight: int) -> dict[str, Any]:
+        got = self.outcome
+        by_reason: dict[FailedNode, list[str]] = {}
+        for name, rejection in got.rejected.items():
+            by_reason.setdefault(rejection, []).append(name)
+        return {
+            "verb": self.verb,
+            "pod": self.pod,
+            "ok": self.ok,
+            "verdict": self.verdict,
+            "consequence": self.consequence(weight),
+            "status": self.response.status,
+            "durationMs": self.duration_ms,
+            "failure": got.failure,
+            "error": got.error,
+            "offered": self.offer.nodes,
+            "nodeCacheCapable": self.offer.names_only,
+            "feasible": got.feasible,
+            "rejected": [
+                {**rejection._asdict(), "nodes": names}
+                for rejection, names in sorted(by_reason.items(), key=lambda group: -len(group[1]))
+            ],
+            "scores": [
+                {"node": name, "score": score, "effective": score * weight * _SCALE}
+                for name, score in sorted(got.scores.items(), key=lambda entry: -entry[1])
+            ],
+            "victims": [
+                {"node": name, "uids": uids, "pdbViolations": violations}
+                for name, (uids, violations) in got.victims.items()
+            ],
+            "oddities": [each._asdict() for each in got.warnings],
+            "reply": self.response.body.decode(errors="replace"),
+        }

@@ -1,0 +1,1 @@
+"""Leading a scheduler configuration's extenders through kube-extender, and changing nothing else in its text."""

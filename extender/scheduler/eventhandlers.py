@@ -1,0 +1,124 @@
+"""Keeping the queue and the nominations in step with the cluster. It all runs under the cache's lock."""
+
+from collections.abc import Callable
+from typing import Any
+
+from extender.cluster.memory import merge_patch
+from extender.engine.engine import Engine
+from extender.model.pod import Pod, PodInfo
+from extender.scheduler.observer import Observer
+from extender.scheduler.queue import SchedulingQueue
+from extender.scheduler.queueing_hints import Change, Wakers, differs
+
+
+class EventHandlers:
+    def __init__(
+        self, engine: Engine, queue: SchedulingQueue, observer: Observer, takes: Callable[[Pod], bool]
+    ) -> None:
+        self._engine = engine
+        self._nominator = engine.nominator
+        self._queue = queue
+        self._observer = observer
+        self._takes = takes
+        self._preemptors: dict[str, Wakers | None] = {}
+        """Pods that stay out of the queue until their victims have been dealt with."""
+        self._presumed: dict[str, str] = {}
+        """The nodes on which pods still count, because a failed bind may have taken effect."""
+
+    def open(self) -> None:
+        for pod in list(self._engine.cache.pods.pending.values()):
+            self._on_pod(pod)
+        self._engine.cache.listeners.append(self._on_change)
+        self._engine.preemptions.listeners.append(self._on_victim)
+        self._engine.handle.activators.append(self._queue.activate)
+
+    def close(self) -> None:
+        self._engine.cache.listeners.remove(self._on_change)
+        self._engine.preemptions.listeners.remove(self._on_victim)
+        self._engine.handle.activators.remove(self._queue.activate)
+        self._queue.close()
+        for uid in self._engine.cache.pods.pending:
+            self._nominator.clear(uid)
+
+    def with_nomination(self, pod: Pod) -> Pod:
+        """The pod as it will be once our own writes to its status have come back."""
+        if (node_name := self._nominator.node_of(pod.uid)) == pod.nominated_node_name:
+            return pod
+        return Pod.parse(merge_patch(pod.raw, {"status": {"nominatedNodeName": node_name or None}}))
+
+    def nominate(self, pod: Pod, node_name: str) -> None:
+        """Hold room for the pod there, or with an empty name nowhere."""
+        self.withdraw(pod, keeping=node_name)
+        self._nominator.set(pod, node_name)
+        for other in self._nominator.on(node_name):
+            if other.priority < pod.priority:
+                self.withdraw(other)
+                self._queue.activate([other])  # It must look for other room, and say so.
+
+    def withdraw(self, pod: PodInfo, keeping: str = "") -> None:
+        """End the pod's nomination. Its room is free again, unless it is on the node that the pod is `keeping`."""
+        if node_name := self._nominator.node_of(pod.uid):
+            self._nominator.clear(pod.uid)
+            if node_name != keeping:
+                self.room_freed(pod, node_name)
+
+    def room_freed(self, pod: PodInfo, node_name: str) -> None:
+        """To other pods, a reservation or a nomination that ends is a pod that leaves."""
+        self._queue.notice(Change("Pod", pod.placed_on(node_name, self._engine.cache.needs.pod_annotations), None))
+
+    def bind_failed(self, pod: Pod, node_name: str) -> None:
+        if pod in self._queue and (counted := self._engine.cache.pods.placed.get(pod.uid)):
+            self._presumed[pod.uid] = counted.node_name
+        self.room_freed(pod, node_name)
+
+    def put_back(self, pod: Pod, wakers: Wakers | None) -> None:
+        if self._engine.preemptions.under_way(pod.uid):
+            self._preemptors[pod.uid] = wakers
+        else:
+            self._queue.put_back(pod, wakers)
+
+    def _on_victim(self, victim: PodInfo, preemptor: Pod, failure: str) -> None:
+        if not failure:
+            self._observer.preempted(victim, preemptor)
+        if preemptor.uid not in self._preemptors:
+            return
+        if failure:
+            self._preemptors[preemptor.uid] = None  # No deletion will come to wake it.
+        if not self._engine.preemptions.under_way(preemptor.uid):
+            self._queue.put_back(preemptor, self._preemptors.pop(preemptor.uid), keep_place=True)
+            if not self._engine.backend.live:
+                self._queue.activate([preemptor])  # No watch lags, and no victim takes time to stop.
+
+    def _on_change(self, kind: str, old: Any, new: Any) -> None:
+        if kind == "Pod":
+            if new is None:
+                self._drop(old)
+            else:
+                self._on_pod(new)
+            if _is_pending(old) and new is not None:
+                if new.node_name:
+                    old = None  # To other pods, this is its arrival.
+                elif not differs(old, new):
+                    return
+        self._queue.notice(Change(kind, old, new))
+
+    def _on_pod(self, pod: PodInfo) -> None:
+        if not isinstance(pod, Pod) or pod.node_name or pod.terminating or not self._takes(pod):
+            self._drop(pod)
+            return
+        if self._engine.cache.pods.bound_node(pod.uid) and pod not in self._queue:
+            return  # An earlier term bound it, and the watch has yet to say so.
+        # Once the pod is ours, its status is only an echo of what we know better.
+        nominated = self._nominator.node_of(pod.uid) if pod in self._queue else pod.nominated_node_name
+        self._nominator.set(pod, nominated)
+        self._queue.add(pod)
+
+    def _drop(self, pod: PodInfo) -> None:
+        self._queue.delete(pod)
+        self.withdraw(pod, keeping=pod.node_name)
+        if (presumed := self._presumed.pop(pod.uid, pod.node_name)) != pod.node_name:
+            self.room_freed(pod, presumed)
+
+
+def _is_pending(pod: PodInfo | None) -> bool:
+    return isinstance(pod, Pod) and not pod.node_name

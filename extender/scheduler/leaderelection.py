@@ -1,0 +1,107 @@
+"""Running a scheduler on a live cluster, for as long as this process is the one that may."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from extender.engine.engine import Engine
+from extender.kube.client import ApiClient
+from extender.kube.lease import Lease
+from extender.kube.live import LiveCluster
+from extender.model.pod import Pod
+from extender.scheduler.observer import Failure
+from extender.scheduler.queueing_hints import QueueHooks
+from extender.scheduler.reporter import Reporter
+from extender.scheduler.scheduler import Scheduler
+from extender.scheduler.transcript import Recording
+
+log = logging.getLogger(__name__)
+
+_SYNC_POLL_SECONDS = 0.05
+_LAST_REPORTS_SECONDS = 5.0
+_NOT_LEADING = "this replica no longer holds the lease"
+
+
+class LeaderElector:
+    """Each term gets a new Scheduler, which starts from what the cluster shows. With no lease there is one term."""
+
+    def __init__(self, engine: Engine, recording: Recording, lease: Lease | None) -> None:
+        assert isinstance(engine.backend, LiveCluster)
+        self.scheduler: Scheduler | None = None
+        """None while it stands by."""
+        self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
+        """How many have ended in each way, in all terms."""
+        self._engine = engine
+        self._client = engine.backend.client
+        self._recording = recording
+        self._lease = lease
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="elector", daemon=True)
+        if lease:
+            engine.backend.fence = _fence(lease)
+
+    def start(self) -> None:
+        QueueHooks(self._engine)  # A standby must not keep a bad profile to itself until its turn comes.
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Returns once the last bind has ended and the lease is free."""
+        self._stopping.set()
+        if self._lease:
+            self._lease.withdraw()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        while self._engine.unready():
+            if self._stopping.wait(_SYNC_POLL_SECONDS):
+                return
+        if (lease := self._lease) is None:
+            with self._term():
+                self._stopping.wait()
+            return
+        lease.start()
+        log.info("standing by for the lease %s as %s", lease.title, lease.identity)
+        while lease.wait_until_held():
+            with self._term():
+                lease.wait_until_lost()
+            if not self._stopping.is_set():
+                log.warning("lost the lease %s; standing by", lease.title)
+        lease.release()
+
+    @contextmanager
+    def _term(self) -> Iterator[None]:
+        reporter = _CountingReporter(self._client, self.attempts)
+        scheduler = self.scheduler = Scheduler(self._engine, observer=reporter, recording=self._recording)
+        cycles = threading.Thread(target=scheduler.run, name="cycles", daemon=True)
+        cycles.start()
+        log.info("scheduling the pods whose schedulerName is %s", " or ".join(self._engine.profiles))
+        yield
+        leaving = self._stopping.is_set()
+        scheduler.stop("the scheduler is stopping" if leaving else _NOT_LEADING)
+        self.scheduler = None
+        cycles.join()
+        with self._engine.cache.lock:
+            sent = list(self._engine.bindings.values())
+        for binding in sent:
+            binding.ended.wait()
+        reporter.close(_LAST_REPORTS_SECONDS if leaving else 0)
+
+
+class _CountingReporter(Reporter):
+    def __init__(self, client: ApiClient, attempts: dict[str, int]) -> None:
+        super().__init__(client)
+        self._attempts = attempts
+
+    def placed(self, pod: Pod, node_name: str) -> None:
+        self._attempts["scheduled"] += 1
+        super().placed(pod, node_name)
+
+    def failed(self, pod: Pod, failure: Failure) -> None:
+        self._attempts["unschedulable" if failure.reason == "Unschedulable" else "error"] += 1
+        super().failed(pod, failure)
+
+
+def _fence(lease: Lease) -> Callable[[], str]:
+    return lambda: "" if lease.held else _NOT_LEADING

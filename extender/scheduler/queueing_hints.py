@@ -1,0 +1,114 @@
+"""When a pod may enter the queue, in what order, and which changes in the cluster earn it another attempt."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from extender.engine.cycle import checked
+from extender.engine.engine import Engine
+from extender.engine.guard import AttemptError, describe, plugin_failure
+from extender.engine.profile import Profile
+from extender.errors import InputError
+from extender.framework.events import Action, ClusterEvent
+from extender.framework.plugin import Plugin
+from extender.model.pod import Pod
+
+log = logging.getLogger(__name__)
+
+Wakers: TypeAlias = tuple[ClusterEvent, ...]
+"""What a rejected pod is waiting for."""
+
+ANY_CHANGE = ClusterEvent("*")
+
+
+class Change(NamedTuple):
+    kind: str
+    old: Any
+    new: Any
+
+    def matching(self, wakers: Wakers) -> list[ClusterEvent]:
+        action = Action.ADD if self.old is None else Action.DELETE if self.new is None else Action.UPDATE
+        return [each for each in wakers if each.kind in (self.kind, ANY_CHANGE.kind) and action in each.actions]
+
+    def helps(self, pod: Pod, matching: Sequence[ClusterEvent]) -> bool:
+        if self.kind == "Pod" and self.new is None and self.old.uid == pod.uid:
+            return False  # The room that it has just given up itself.
+        return any(self._hinted(event, pod) for event in matching)
+
+    def _hinted(self, event: ClusterEvent, pod: Pod) -> bool:
+        try:
+            return event.hint is None or bool(event.hint(pod, self.old, self.new))
+        except Exception as error:
+            plugin_failure(getattr(event.hint, "__qualname__", "code"), "a hint", error)
+            return True  # An attempt too many is better than a pod left waiting.
+
+
+def differs(old: Pod, new: Pod) -> bool:
+    """Whether more changed than the status, which the scheduler writes itself."""
+    return (old.labels, old.annotations, old.raw.get("spec")) != (new.labels, new.annotations, new.raw.get("spec"))
+
+
+class Gate(NamedTuple):
+    """Why a pod is kept out of the queue."""
+
+    message: str
+    wakers: Wakers
+
+
+class QueueHooks:
+    """Creating it raises InputError if the profiles cannot share one queue."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._sorter = sorter_of(engine.profiles.values())
+        self._events = {
+            profile.scheduler_name: {plugin.name: self._events_of(plugin) for plugin in profile.plugins}
+            for profile in engine.profiles.values()
+        }
+
+    def admit(self, pod: Pod) -> Gate | tuple[Any]:
+        """The pod's sort key, in a tuple, unless it has to stay out."""
+        try:
+            profile = self._engine.profile_for(pod)
+        except AttemptError as error:
+            return Gate(str(error), ())
+        plugin, hook = self._sorter, "pre_enqueue"
+        try:
+            for plugin in profile.at[hook]:
+                if (status := checked(plugin.pre_enqueue(pod))).is_rejected:
+                    return Gate(status.message or f"gated by plugin {plugin.name}", self.wakers(pod, [plugin.name]))
+            plugin, hook = self._sorter, "queue_sort"
+            return (plugin.queue_sort(pod),)
+        except (Exception, SystemExit) as error:
+            return Gate(str(plugin_failure(plugin.name, hook, error)), (ANY_CHANGE,))
+
+    def wakers(self, pod: Pod, plugins: Iterable[str]) -> Wakers:
+        """What could change the minds of these plugins. A waiting pod can be rejected in any name at all."""
+        events = self._events[self._engine.profile_for(pod).scheduler_name]
+        return tuple(event for name in sorted(plugins) for event in events.get(name, (ANY_CHANGE,)))
+
+    def _events_of(self, plugin: Plugin) -> Wakers:
+        try:
+            declared = plugin.events_to_register()
+            events = (ANY_CHANGE,) if declared is None else tuple(declared)
+            if not all(isinstance(each, ClusterEvent) for each in events):
+                raise TypeError("it must give ClusterEvents, as in [ClusterEvent('Node')]")
+            hash(events)  # The queue groups pods by them.
+        except Exception as error:
+            raise InputError(f"plugin {plugin.name} failed in events_to_register: {describe(error)}") from None
+        for kind in {each.kind for each in events} - {ANY_CHANGE.kind, "Pod", *self._engine.cache.needs.watches}:
+            log.warning("plugin %s will hear of no %s event: add `watches = [%r]` to it", plugin.name, kind, kind)
+        return events
+
+
+def sorter_of(profiles: Iterable[Profile]) -> Plugin:
+    sorters: list[Plugin] = []
+    for profile in profiles:
+        if len(found := profile.at["queue_sort"]) != 1:
+            names = " and ".join(plugin.name for plugin in found)
+            advice = f"{names}; disable all but one under queueSort in --profile" if found else "none; add PrioritySort"
+            raise InputError(f"profile {profile.scheduler_name} needs exactly one queue_sort plugin, and has {advice}")
+        sorters += found
+    if len(distinct := sorted({plugin.name for plugin in sorters})) > 1:
+        raise InputError(f"the profiles share one queue, so they cannot sort it by both {' and '.join(distinct)}")
+    return sorters[0]

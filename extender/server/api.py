@@ -1,0 +1,136 @@
+"""The JSON routes that read what was recorded."""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+from flask import Flask, Response, request
+from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
+
+from extender.errors import InputError, field_errors
+from extender.explain.pods import NotRecorded, PodHistory
+from extender.explain.sources import EXPLAIN_PATH, EXPORT_PATH, JSON_LINES
+from extender.recording.calllog.export import export_lines, to_line
+from extender.recording.calllog.reader import LARGEST_ID, CallReader
+from extender.recording.results import results_of
+from extender.results.annotations import render
+from extender.service.process import Process
+from extender.wire.protocol import VERBS
+from extender.wire.replies import error_reply
+
+JSON = "application/json"
+
+MOST_CALLS = 1000
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, content_type=JSON)
+
+
+def error_response(status: int, message: str) -> Response:
+    return Response(error_reply(message), status, content_type=JSON)
+
+
+class _CallsQuery(Schema):
+    namespace = fields.String()
+    pod = fields.String()
+    verb = fields.String(validate=validate.OneOf(VERBS))
+    after = fields.Integer(validate=validate.Range(0, LARGEST_ID))
+    limit = fields.Integer(validate=validate.Range(min=1), load_default=100)
+
+
+def add_routes(app: Flask, service: Process) -> None:
+    @app.get("/api/v1/results/<namespace>/<pod>")
+    def results(namespace: str, pod: str) -> Response:
+        named = {"metadata": {"namespace": namespace, "name": pod}}
+        found = service.results.get_stored_result(named) | service.logged_results.get_stored_result(named)
+        return json_response(found) if found else error_response(404, f"there are no results for pod {namespace}/{pod}")
+
+    @app.get("/api/v1/calls")
+    def calls() -> Response:
+        try:
+            query = _CallsQuery().load({key: value for key, value in request.args.items() if value}, unknown=EXCLUDE)
+        except ValidationError as error:
+            return error_response(400, field_errors(error.messages))
+        query["limit"] = min(query["limit"], MOST_CALLS)
+        return json_response({"items": [call.as_json() for call in service.calls.calls(**query)]})
+
+    @app.get(f"/api/v1/calls/<int(max={LARGEST_ID}):call_id>")
+    def call(call_id: int) -> Response:
+        if (found := service.calls.call(call_id)) is None:
+            return error_response(404, f"there is no call {call_id}; it may have been pruned")
+        summary, payload = found
+        records = results_of(summary, payload)
+        bodies = {"request": _embedded(payload.request), "reply": _embedded(payload.reply)}
+        return json_response(summary.as_json() | bodies | {"results": render(records) if records else {}})
+
+
+def _embedded(body: bytes) -> msgspec.Raw | str:
+    """A body as the JSON that it is, or else as text."""
+    try:
+        return msgspec.json.decode(body.decode(), type=msgspec.Raw)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return body.decode(errors="replace")
+
+
+class _ExplainQuery(Schema):
+    namespace = fields.String(load_default="default")
+    pod = fields.String(required=True)
+    attempt = fields.Integer(load_default=-1)
+    node = fields.String(load_default="")
+
+
+class _ExportQuery(Schema):
+    namespace = fields.String()
+    pod = fields.String()
+    verb = fields.String(validate=validate.OneOf(VERBS))
+    extender = fields.String()
+    failed = fields.Boolean()
+    since = fields.Float()
+    after = fields.Integer(validate=validate.Range(0, LARGEST_ID - 1))
+    before = fields.Integer(validate=validate.Range(0, LARGEST_ID))
+
+
+class _SummariesQuery(_ExportQuery):
+    limit = fields.Integer(validate=validate.Range(1, 100_000))
+    newest = fields.Boolean()
+
+
+def add_export_routes(app: Flask, reader: CallReader) -> None:
+    @app.get(EXPLAIN_PATH)
+    @_answering
+    def explain() -> Response:
+        query = _query(_ExplainQuery())
+        history = PodHistory(reader, query["namespace"], query["pod"])
+        return json_response(history.explain(query["attempt"], query["node"]))
+
+    @app.get(EXPORT_PATH)
+    @_answering
+    def export() -> Response:
+        if "brief" in request.args:
+            lines: Iterator[str] = map(to_line, reader.calls(**_query(_SummariesQuery())))
+        else:
+            lines = export_lines(reader, **_query(_ExportQuery()))
+        # The first line is read here, while a failure can still change the status.
+        response = Response(chain(list(islice(lines, 1)), lines), content_type=JSON_LINES)
+        response.headers["Content-Disposition"] = "attachment; filename=calls.jsonl"
+        return response
+
+
+def _query(schema: Schema) -> Any:
+    return schema.load({key: value for key, value in request.args.items() if value}, unknown=EXCLUDE)
+
+
+def _answering(view: Callable[[], Response]) -> Callable[[], Response]:
+    @wraps(view)
+    def respond() -> Response:
+        try:
+            return view()
+        except ValidationError as error:
+            return error_response(400, field_errors(error.messages))
+        except InputError as error:
+            return error_response(404 if isinstance(error, NotRecorded) else 503, str(error))
+
+    return respond

@@ -1,0 +1,1 @@
+"""All that reaches into gunicorn, whose version `setup.cfg` therefore caps."""

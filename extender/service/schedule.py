@@ -1,0 +1,83 @@
+"""Putting the parts of `schedule` together."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from extender import assembly
+from extender.errors import InputError
+from extender.kube.lease import Lease
+from extender.schedconfig.profiles import ProfileConfig, read_profiles
+from extender.scheduler import Recording, UnportedPlugins
+from extender.scheduler.leaderelection import LeaderElector
+from extender.service.process import Process, connect
+from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
+from extender.wire.protocol import EXTENDER_NAME
+
+log = logging.getLogger(__name__)
+
+_QUEUE_PATIENCE_SECONDS = 0.25
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = rf"{_LABEL}(\.{_LABEL})*"
+
+
+class ScheduleProcess(Process):
+    """Creating it raises InputError for anything that is wrong with the settings."""
+
+    def __init__(self, settings: ScheduleSettings) -> None:
+        configs = _profile_configs(settings)
+        guard = [] if settings.ignore_unported else [UnportedPlugins]
+        profiles = assembly.build_profiles(configs, [*settings.plugins, *guard], assembly.STANDALONE)
+        lease_name = _lease_name(settings.lease or f"kube-system/{configs[0].scheduler_name}")
+        client = connect(settings)
+        self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
+        engine = assembly.live_engine(profiles, client, watch_pods=True, max_age=settings.max_cache_seconds)
+        super().__init__(engine, settings)
+        self.elector = LeaderElector(self.engine, Recording(self.results, self.log, self.traffic.count), self.lease)
+        self.traffic.expect(EXTENDER_NAME, ("filter", "prioritize", "bind"))
+
+    def start(self) -> None:
+        super().start()
+        self.elector.start()
+
+    def drain(self) -> None:
+        self.elector.stop()
+        super().drain()
+
+    def stop(self) -> None:
+        self.elector.stop()
+        super().stop()
+
+    def queue_depths(self) -> Mapping[str, int]:
+        scheduler = self.elector.scheduler
+        return {part.value: depth for part, depth in scheduler.scheduling_queue.depths().items()} if scheduler else {}
+
+    def health(self) -> dict[str, object]:
+        scheduler = self.elector.scheduler
+        return super().health() | {
+            "leading": scheduler is not None,
+            "leaseError": self.lease.error if self.lease else "",
+            "queue": self.census.read(_QUEUE_PATIENCE_SECONDS).queue if scheduler else {},
+        }
+
+
+def _profile_configs(settings: ScheduleSettings) -> list[ProfileConfig]:
+    configs = list(read_profiles(settings.profile)) if settings.profile else [ProfileConfig(DEFAULT_SCHEDULER_NAME)]
+    if settings.scheduler_name is not None:
+        if len(configs) > 1:
+            raise InputError(f"{settings.profile} names several profiles, so --scheduler-name cannot rename them")
+        configs = [replace(configs[0], scheduler_name=settings.scheduler_name)]
+    for config in configs:
+        if not re.fullmatch(_NAME, config.scheduler_name):
+            raise InputError(f"no pod can have the schedulerName {config.scheduler_name!r}: use a-z, 0-9, - and .")
+        if config.scheduler_name == "default-scheduler":
+            log.warning("a kube-scheduler in this cluster would take the same pods; --scheduler-name sets another name")
+    return configs
+
+
+def _lease_name(text: str) -> tuple[str, str]:
+    if not re.fullmatch(f"{_LABEL}/{_NAME}", text):
+        raise InputError(f"--lease {text!r} is not NAMESPACE/NAME, such as kube-system/my-scheduler")
+    namespace, name = text.split("/")
+    return namespace, name

@@ -1,0 +1,130 @@
+"""Noticing that the cycle is hung, and saying where."""
+
+import logging
+import re
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple, TypeAlias
+
+from extender.cluster.cache import Cache
+from extender.engine.engine import Engine
+from extender.engine.guard import HookTimes
+from extender.framework.plugin import Plugin
+from extender.model.duration import format_duration
+
+log = logging.getLogger(__name__)
+
+_Stack: TypeAlias = list[tuple[FrameType, int]]
+_SHORTEST_TICK, _LONGEST_TICK = 0.01, 1.0
+_NOT_THE_USERS = sys.stdlib_module_names | {"extender", "flask", "gunicorn", "werkzeug"}
+
+
+class Figures(NamedTuple):
+    objects: Mapping[str, int]
+    """Cached ones, by kind."""
+    waiting_pods: int
+    queue: Mapping[str, int]
+
+
+class Census:
+    def __init__(self, engine: Engine, queue_depths: Callable[[], Mapping[str, int]]) -> None:
+        self._engine = engine
+        self._queue_depths = queue_depths
+        self._latest = Figures({}, 0, {})
+
+    def read(self, patience: float = 0.0) -> Figures:
+        """Those of this moment if the lock can be had in that many seconds, else the last that were taken."""
+        self.take(patience)
+        return self._latest
+
+    def take(self, patience: float) -> bool:
+        """Whether the lock could be had."""
+        cache = self._engine.cache
+        if not cache.lock.acquire(timeout=patience):
+            return False
+        try:
+            objects = {kind: self._count(kind) for kind in sorted({"Pod", *cache.needs.watches})}
+            self._latest = Figures(objects, len(self._engine.handle.waiting_pods()), self._queue_depths())
+        finally:
+            cache.lock.release()
+        return True
+
+    def _count(self, kind: str) -> int:
+        cache = self._engine.cache
+        if kind == "Pod":
+            placed, pending = cache.pods.placed, cache.pods.pending
+            return len(placed) + len(pending) - len(placed.keys() & pending.keys())  # A reserved pod is in both.
+        return len(cache.table.present if kind == "Node" else cache.keys(kind))
+
+
+class Watchdog:
+    """It asks for the cache's lock at every tick, which also keeps the census recent.
+
+    Not getting the lock is no sign of a hang, since many calls may be ahead. Nothing moving meanwhile is.
+    """
+
+    def __init__(self, cache: Cache, hooks: HookTimes, census: Census, limit: float) -> None:
+        self.hang = ""
+        """What has hung the cycle; empty while nothing has."""
+        self._cache = cache
+        self._hooks = hooks
+        self._census = census
+        self._limit = limit
+        self._tick = min(max(limit / 4, _SHORTEST_TICK), _LONGEST_TICK)
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="watchdog", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _run(self) -> None:
+        seen, since, free = self._progress(), time.monotonic(), False
+        while not self._stopped.wait(self._tick if free else 0):
+            free = self._census.take(self._tick)
+            progress, now = self._progress(), time.monotonic()
+            if free or progress != seen:
+                if self.hang:
+                    log.warning("the cycle runs again, after about %.1f s", now - since)
+                seen, since, self.hang = progress, now, ""
+            elif not self.hang and now - since > self._limit:
+                self._report()
+
+    def _progress(self) -> tuple[int, int | None]:
+        # A hook's dry runs move pods about, so only outside a hook is a change of the cache progress.
+        return self._hooks.turns, None if self._hooks.current else self._cache.table.clock
+
+    def _report(self) -> None:
+        stack = _stack_of_holder(self._cache.lock)
+        culprit = "plugin {} in {}".format(*hook) if (hook := self._hooks.current) else _culprit_on(stack)
+        limit = format_duration(self._limit)
+        hang = f"the cycle is hung: {culprit} has held it for more than {limit} (--max-hook-time)"
+        log.error("%s, at:\n%s", hang, "".join(traceback.StackSummary.extract(stack).format()).rstrip())
+        self.hang = hang
+
+
+def _stack_of_holder(lock: threading.RLock) -> _Stack:
+    """Outermost frame first."""
+    owner = re.search(r"owner=(\d+)", repr(lock))  # A lock has no other way to say who holds it.
+    frame = sys._current_frames().get(int(owner[1])) if owner else None
+    return list(traceback.walk_stack(frame))[::-1] if frame else []
+
+
+def _culprit_on(stack: _Stack) -> str:
+    """Queue hooks, timers and tallies hold the lock too, outside any cycle."""
+    for frame, _ in stack:
+        if isinstance(plugin := frame.f_locals.get("self"), Plugin):
+            return f"plugin {plugin.name} in {frame.f_code.co_name}"
+    for frame, _ in stack:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS:
+            return f"function {frame.f_code.co_qualname} of {Path(frame.f_code.co_filename).name}"
+    return "kube-extender itself"

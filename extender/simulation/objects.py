@@ -1,0 +1,216 @@
+"""The objects of a simulation by name, where a later one replaces an earlier one as `kubectl apply` would."""
+
+import hashlib
+import logging
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+from extender.cluster.manifests import Manifest
+from extender.errors import ClusterError, InputError, suggestion
+from extender.kube.client import ApiClient
+from extender.kube.informer import list_pages
+from extender.model import schema
+from extender.model.objects import Watch
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Json: TypeAlias = dict[str, Any]
+
+_CLUSTER_WIDE = (Watch("Node"), Watch("Namespace"), Watch("PriorityClass"), Watch("RuntimeClass", "node.k8s.io/v1"))
+_NAMESPACED = (
+    *map(Watch, ("Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")),
+    Watch("PodDisruptionBudget"),
+    Watch("LimitRange", "v1"),
+)
+KINDS = {watch.kind: watch for watch in (*_CLUSTER_WIDE, *_NAMESPACED)}
+"""What a simulation reads, whichever plugins run."""
+
+_HOLD_BUT_RUN_NO_PODS = ("ControllerRevision", "CustomResourceDefinition", "PodTemplate")
+_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+_FORBIDDEN, _NOT_FOUND = 403, 404
+
+
+class _Metadata(schema.Partial, frozen=True):
+    name: str | None = None
+    generate_name: str | None = None
+    namespace: str | None = None
+    uid: str | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    owner_references: list[schema.OwnerReference] | None = None
+
+
+class _Object(schema.Partial, frozen=True):
+    metadata: _Metadata | None = None
+
+
+@dataclass(eq=False)
+class StoredObject:
+    manifest: Manifest
+    namespace: str
+    name: str
+    metadata: _Metadata
+    position: int
+    live: bool
+    """It comes from a snapshot, not from a file."""
+    replaced: "StoredObject | None" = None
+    """The first version of the object, which the cluster's pods were made from."""
+
+    @cached_property
+    def raw(self) -> Json:
+        return schema.decode(self.manifest.json, Json, f"{self.manifest.origin}:")
+
+    @property
+    def uid(self) -> str:
+        known = self.metadata.uid or (self.replaced.metadata.uid if self.replaced else None)
+        return known or uid_from(self.manifest.kind, self.namespace, self.name)
+
+    @property
+    def controller(self) -> schema.OwnerReference | None:
+        return next((each for each in self.metadata.owner_references or () if each.controller), None)
+
+    def read(self, shape: type[T]) -> T:
+        with blaming(self.manifest.origin):
+            return schema.decode(self.manifest.json, shape)
+
+
+class Objects:
+    def __init__(self, live: Iterable[Manifest], files: Iterable[Manifest], watched: Container[str]) -> None:
+        self.others: list[Manifest] = []
+        """Of the further kinds that plugins watch."""
+        self._watched = watched
+        self._entries: dict[str, dict[tuple[str, str], StoredObject]] = defaultdict(dict)
+        self._positions = count()
+        for manifests, is_live in ((live, True), (files, False)):
+            for manifest in manifests:
+                with blaming(manifest.origin):
+                    self._add(manifest, is_live)
+
+    def of_kind(self, kind: str) -> list[StoredObject]:
+        return list(self._entries[kind].values())
+
+    def get(self, kind: str, namespace: str, name: str) -> StoredObject | None:
+        return self._entries[kind].get((namespace, name))
+
+    def _add(self, manifest: Manifest, live: bool) -> None:
+        if not _is_known(manifest):
+            self._set_aside(manifest)
+            return
+        metadata = schema.decode(manifest.json, _Object).metadata or _Metadata()
+        namespace = "" if KINDS[manifest.kind] in _CLUSTER_WIDE else metadata.namespace or "default"
+        entries = self._entries[manifest.kind]
+        if not (name := metadata.name):
+            if not metadata.generate_name:
+                raise InputError("metadata.name: is missing")
+            name = next(each for each in generated_names(metadata.generate_name) if (namespace, each) not in entries)
+            named = msgspec.json.decode(manifest.json)
+            named["metadata"]["name"] = name
+            manifest = rewritten(manifest, named)
+        entry = StoredObject(manifest, namespace, name, metadata, next(self._positions), live)
+        if earlier := entries.get((namespace, name)):
+            if earlier.raw == entry.raw:
+                return
+            if not earlier.live:
+                log.warning("%s replaces the one in %s", manifest.origin, earlier.manifest.origin.rpartition(": ")[0])
+            entry.replaced = earlier.replaced or earlier
+            entry.manifest = _applied(entry, earlier)
+        entries[namespace, name] = entry
+
+    def _set_aside(self, manifest: Manifest) -> None:
+        if manifest.kind in self._watched and manifest.kind not in KINDS:
+            self.others.append(manifest)
+        elif b'"containers"' in bytes(manifest.json) and manifest.kind not in _HOLD_BUT_RUN_NO_PODS:
+            advice = "; to try one run, give its jobTemplate as a Job" * (manifest.kind == "CronJob")
+            log.warning("%s is skipped: no pods are made for this kind%s", manifest.origin, advice)
+
+
+def _is_known(manifest: Manifest) -> bool:
+    if not re.fullmatch(r"[-A-Za-z0-9]+", manifest.kind):
+        raise InputError(f"kind: {manifest.kind!r} is not a word in ASCII{suggestion(manifest.kind, KINDS)}")
+    group = manifest.api_version.rpartition("/")[0]
+    custom = "." in group and not group.endswith(".k8s.io")
+    if (watch := KINDS.get(manifest.kind)) is None:
+        if not custom and (near := _misspelt(manifest.kind)):
+            raise InputError(f"kind: there is no kind {manifest.kind}{near}")
+        return False
+    if not custom and manifest.api_version and group != watch.group_version.rpartition("/")[0]:
+        raise InputError(f"apiVersion: a {manifest.kind} needs {watch.group_version}, not {manifest.api_version}")
+    return not custom
+
+
+def _misspelt(kind: str) -> str:
+    """Only slips of a letter or two count, since many real kinds resemble one another."""
+    letters = set(kind.lower())
+    return suggestion(
+        kind, [each for each in KINDS if abs(len(each) - len(kind)) < 2 and len(letters ^ set(each.lower())) < 2]
+    )
+
+
+def _applied(entry: StoredObject, earlier: StoredObject) -> Manifest:
+    """Applying a manifest leaves alone a node's capacity, a Job's progress, and replicas that it does not set."""
+    if entry.manifest.kind in ("Node", "Job") and not entry.raw.get("status"):
+        entry.raw["status"] = earlier.raw.get("status")
+    spec, before = entry.raw.get("spec"), earlier.raw.get("spec")
+    if isinstance(spec, dict) and isinstance(before, dict) and "replicas" in before and spec.get("replicas") is None:
+        spec["replicas"] = before["replicas"]
+    return rewritten(entry.manifest, entry.raw)
+
+
+def rewritten(manifest: Manifest, raw: Json) -> Manifest:
+    return manifest._replace(json=msgspec.Raw(msgspec.json.encode(raw)))
+
+
+def new_manifest(kind: str, raw: Json, origin: str) -> Manifest:
+    version = KINDS[kind].group_version
+    return Manifest(
+        version, kind, msgspec.Raw(msgspec.json.encode({"apiVersion": version, "kind": kind} | raw)), origin
+    )
+
+
+def uid_from(*parts: object) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, "/".join(map(str, parts))))
+
+
+def suffix_from(seed: bytes, length: int) -> str:
+    """It looks like one of Kubernetes' random suffixes, but is the same in every run."""
+    return "".join(_LETTERS[byte % len(_LETTERS)] for byte in hashlib.sha256(seed).digest()[:length])
+
+
+def generated_names(prefix: str) -> Iterator[str]:
+    return (prefix + suffix_from(f"{prefix}{number}".encode(), 5) for number in count())
+
+
+@contextmanager
+def blaming(origin: str, path: str = "") -> Iterator[None]:
+    """Put the file and the object before an error about a field, which lies below `path`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {path}{error}") from None
+
+
+def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Iterator[Manifest]:
+    """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable."""
+    missing = []
+    for kind, watch in (KINDS | {watch.kind: watch for watch in watches}).items():
+        try:
+            items = [item for page in list_pages(client, watch) for item in page.items or ()]
+        except ClusterError as error:
+            if kind in ("Node", "Pod") or error.status not in (_FORBIDDEN, _NOT_FOUND):
+                raise InputError(f"the cluster's {kind} objects cannot be listed: {error}") from None
+            missing.append(kind)
+        else:
+            yield from (Manifest(watch.group_version, kind, item, f"{client.server}: {kind}") for item in items)
+    if missing:
+        log.warning("the snapshot lacks these kinds, which the cluster would not list: %s", ", ".join(missing))

@@ -1,0 +1,95 @@
+"""Letting the last pod land before the next is decided.
+
+kube-scheduler starts on its next pod while the last one's bind call is still on its way. A plugin that counts pods
+would then miss that one.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from typing import NamedTuple
+
+from extender.model.pod import Pod, PodInfo
+
+WAIT_SECONDS = 0.25
+_MOST_REMEMBERED = 20_000
+# The watch shows a pod's first failure but not a repeat of it, so a pod that has let us down gets less patience.
+_AFTER_FAILURE_SECONDS = 0.025
+_AFTER_TIMEOUT_SECONDS = 0.0
+
+
+class _Flight(NamedTuple):
+    deadline: float
+    version: int
+
+
+class InFlight:
+    def __init__(self) -> None:
+        self.waits = 0
+        """How many filter calls have waited."""
+        self.seconds_waited = 0.0
+        self.timeouts = 0
+        """How many of those waits ran out."""
+        self._changed = threading.Condition()
+        self._in_flight: dict[str, _Flight] = {}
+        self._patience: OrderedDict[str, float] = OrderedDict()
+
+    def expect(self, pod: Pod) -> None:
+        """The pod has passed the filters, and should be bound soon."""
+        with self._changed:
+            if patience := self._patience.get(pod.uid, WAIT_SECONDS):
+                self._in_flight[pod.uid] = _Flight(time.monotonic() + patience, _version(pod))
+
+    def settle(self, uid: str) -> None:
+        """Its bind call came, or it is bound or gone."""
+        with self._changed:
+            self._patience.pop(uid, None)
+            if self._in_flight.pop(uid, None):
+                self._changed.notify_all()
+
+    def wait_for_others(self, pod: Pod, *, patiently: bool) -> None:
+        """A pod whose plugins read no placed pods need not be patient, and leaves the wait to the next that does."""
+        with self._changed:
+            if self._in_flight.pop(pod.uid, None):
+                self._distrust(pod.uid, _AFTER_FAILURE_SECONDS)
+            if not self._in_flight:
+                return
+            began, waited, ran_out = time.monotonic(), False, False
+            for uid, flight in list(self._in_flight.items()):
+                # A pod whose time was up before this call came costs it no wait.
+                waiting = patiently and flight.deadline > began
+                waited |= waiting
+                while self._in_flight.get(uid) is flight and (patiently or flight.deadline <= time.monotonic()):
+                    self._changed.wait(flight.deadline - time.monotonic())
+                    if self._in_flight.get(uid) is flight and flight.deadline <= time.monotonic():
+                        del self._in_flight[uid]
+                        self._distrust(uid, _AFTER_TIMEOUT_SECONDS)
+                        ran_out |= waiting
+            if waited:
+                self.waits += 1
+                self.seconds_waited += time.monotonic() - began
+                self.timeouts += ran_out
+
+    def on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        if kind != "Pod":
+            return
+        if not isinstance(new, Pod) or new.terminating:
+            if pod := new or old:
+                self.settle(pod.uid)
+            return
+        with self._changed:
+            flight = self._in_flight.get(new.uid)
+            if flight and _version(new) > flight.version and new.failed_scheduling:
+                del self._in_flight[new.uid]
+                self._distrust(new.uid, _AFTER_FAILURE_SECONDS)
+                self._changed.notify_all()
+
+    def _distrust(self, uid: str, patience: float) -> None:
+        self._patience[uid] = patience
+        if len(self._patience) > _MOST_REMEMBERED:
+            self._patience.popitem(last=False)
+
+
+def _version(pod: Pod) -> int:
+    """The watch can lag, and a failure from before this attempt says nothing about it."""
+    return int(pod.resource_version) if pod.resource_version.isdecimal() and len(pod.resource_version) < 40 else 0

@@ -1,0 +1,191 @@
+"""What kube-scheduler makes of a reply: the outcome that it acts on, and what is amiss."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from extender.errors import InputError
+from extender.model import schema
+from extender.text import some
+from extender.wire.decoding import members
+from extender.wire.results import (
+    ExtenderFilterResult,
+    ExtenderPreemptionResult,
+    HostPriorityList,
+    MetaVictims,
+    first_value,
+    node_names,
+    read_bind_node,
+    read_result,
+)
+
+MAX_SCORE = 10
+_ANSWERED = ("", "error", "unparsable", "status", "bad-request")
+"""The call log's kinds of failure in which the reply is the extender's own."""
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    failure: str = ""
+    """As in the call log."""
+    error: str = ""
+
+
+class Offer(NamedTuple):
+    nodes: Sequence[str]
+    names_only: bool
+    """As with `nodeCacheCapable`."""
+
+
+class FailedNode(NamedTuple):
+    reason: str
+    unresolvable: bool
+
+
+class ProtocolWarning(NamedTuple):
+    """Something that the extender's author cannot have meant."""
+
+    code: str
+    text: str
+    harmful: bool
+
+
+@dataclass(frozen=True)
+class CallOutcome:
+    failure: str = ""
+    """The call log's word, `fractional-score` or `unknown-node`. After a failure nothing else in the reply counts."""
+    error: str = ""
+    status: int = 200
+    feasible: Sequence[str] = ()
+    rejected: Mapping[str, FailedNode] = field(default_factory=dict)
+    scores: Mapping[str, int] = field(default_factory=dict)
+    """Of every offered node."""
+    victims: Mapping[str, MetaVictims] = field(default_factory=dict)
+    warnings: Sequence[ProtocolWarning] = ()
+
+
+def read_offer(verb: str, request: bytes) -> Offer:
+    """Raises InputError for a request that cannot be read."""
+    if verb == "bind":
+        return Offer([read_bind_node(request)], True)
+    given = members(request, "the request")
+    if verb == "preempt":
+        whole = given.get("nodenametovictims")
+        victims = whole or given.get("nodenametometavictims") or b"{}"
+        return Offer(list(schema.decode(victims, dict[str, msgspec.Raw], "the victims")), whole is None)
+    names, nodes = given.get("nodenames"), node_names(given.get("nodes"))
+    if nodes or names is None:
+        return Offer(nodes, False)
+    return Offer(schema.decode(names, list[str], "NodeNames"), True)
+
+
+def read_outcome(verb: str, offer: Offer, response: Response) -> CallOutcome:
+    if response.failure not in _ANSWERED:
+        return CallOutcome(response.failure, response.error, response.status)
+    if response.status != 200:
+        said = f"status {response.status}"
+        message = response.error if response.error.startswith(said) else f"{said}: {response.error}"
+        return CallOutcome("status", message.removesuffix(": "), response.status)
+    try:
+        result = read_result(verb, response.body)
+    except InputError as error:
+        if verb == "prioritize" and (score := _fractional_score(response.body)) is not None:
+            return CallOutcome("fractional-score", f"the score {score} is not written as a whole number")
+        return CallOutcome("unparsable", str(error))
+    if result.error:
+        return CallOutcome("error", result.error)
+    match result:
+        case ExtenderFilterResult():
+            return _filtered(offer, result)
+        case HostPriorityList():
+            return _scored(offer, result.scores)
+        case ExtenderPreemptionResult():
+            return _preempted(offer, result, response.body)
+    return CallOutcome()
+
+
+def _filtered(offer: Offer, result: ExtenderFilterResult) -> CallOutcome:
+    feasible = dict.fromkeys(result.feasible(offer.names_only))
+    by_name = offer.names_only and result.names is not None
+    warnings = list(_wrong_form(offer, result, by_name))
+    if strangers := _not_offered(offer, feasible):
+        if by_name:
+            return CallOutcome("unknown-node", f"the reply passes {some(strangers)}, which the request did not offer")
+        text = f"the reply passes {some(strangers)}, which the request did not offer; whole nodes are not checked"
+        warnings.append(ProtocolWarning("unknown-node", f"{text}, so the pod can land there", True))
+    if strangers := _not_offered(offer, result.failed | result.unresolvable):
+        text = f"the reply rejects {some(strangers)}, which the request did not offer"
+        warnings.append(ProtocolWarning("unknown-node", text, False))
+    if both := [name for name in result.failed | result.unresolvable if name in feasible]:
+        text = f"the reply both passes and rejects {some(both)}, which counts as passing"
+        warnings.append(ProtocolWarning("passed-and-rejected", text, True))
+    rejected = {
+        name: FailedNode(result.unresolvable.get(name, result.failed.get(name, "")), name in result.unresolvable)
+        for name in offer.nodes
+        if name not in feasible
+    }
+    return CallOutcome(feasible=list(feasible), rejected=rejected, warnings=warnings)
+
+
+def _wrong_form(offer: Offer, result: ExtenderFilterResult, by_name: bool) -> Iterator[ProtocolWarning]:
+    if result.whole_names and by_name and not result.names:
+        yield ProtocolWarning(
+            "node-form", "names were sent, so the reply's empty NodeNames counts and its Nodes do not", True
+        )
+    elif result.whole_names and offer.names_only and not by_name:
+        yield ProtocolWarning(
+            "node-form", "names were sent and whole Nodes came back, which 1.34 scores as if empty", False
+        )
+    elif result.names and not offer.names_only and not result.whole_names:
+        yield ProtocolWarning("node-form", "whole nodes were sent and only NodeNames came back, so nothing fits", True)
+    elif result.names is None and result.whole_names is None:
+        judged = result.failed | result.unresolvable
+        if unjudged := [name for name in offer.nodes if name not in judged]:
+            text = f"the reply has neither NodeNames nor Nodes, so {some(unjudged)} cannot pass, though not rejected"
+            yield ProtocolWarning("node-form", text, True)
+
+
+def _scored(offer: Offer, entries: Sequence[tuple[str, int]]) -> CallOutcome:
+    totals: Counter[str] = Counter()
+    for host, score in entries:
+        totals[host] += score
+    warnings = []
+    if strangers := _not_offered(offer, totals):
+        text = f"the reply scores {some(strangers)}, which the request did not offer; those scores are ignored"
+        warnings.append(ProtocolWarning("unknown-node", text, False))
+    scores = {name: totals[name] for name in offer.nodes}
+    if outside := [f"{name} ({score})" for name, score in scores.items() if not 0 <= score <= MAX_SCORE]:
+        text = f"scores outside 0-{MAX_SCORE} are not capped, and can outweigh every other plugin: {some(outside)}"
+        warnings.append(ProtocolWarning("score-range", text, False))
+    return CallOutcome(scores=scores, warnings=warnings)
+
+
+def _preempted(offer: Offer, result: ExtenderPreemptionResult, body: bytes) -> CallOutcome:
+    warnings = []
+    if strangers := _not_offered(offer, result.victims):
+        text = f"the reply has victims on {some(strangers)}, which the request did not offer"
+        warnings.append(ProtocolWarning("unknown-node", text, False))
+    value = first_value(body)
+    if not result.victims and bytes(value) != b"null" and members(value, "the reply").get("nodenametovictims"):
+        text = "the reply has NodeNameToVictims, but only NodeNameToMetaVictims is read, so nothing is preempted"
+        warnings.append(ProtocolWarning("node-form", text, True))
+    return CallOutcome(victims=result.victims, warnings=warnings)
+
+
+def _not_offered(offer: Offer, names: Iterable[str]) -> list[str]:
+    offered = set(offer.nodes)
+    return [name or '""' for name in names if name not in offered]
+
+
+def _fractional_score(body: bytes) -> float | None:
+    """Go refuses even `5.0` for an integer."""
+    try:
+        entries = schema.decode(first_value(body), list[dict[str, object] | None])
+    except InputError:
+        return None
+    scores = (value for entry in entries for key, value in (entry or {}).items() if key.lower() == "score")
+    return next((score for score in scores if isinstance(score, float)), None)

@@ -1,0 +1,152 @@
+"""The doctor says that kube-scheduler refuses a config exactly when the real one does."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import yaml
+
+from extender.doctor.doctor import examine
+from extender.schedconfig.reading import find_configs
+from extender.schedconfig.schema import ARGUMENTS, CONFIGURATION, STOCK_PLUGINS
+from tests.support.upstream import Upstream
+
+HEAD = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
+
+
+def entry(fields):
+    return HEAD + f"extenders: [{{urlPrefix: 'http://127.0.0.1:8888', {fields}}}]"
+
+
+def resources(*names):
+    return entry(f"managedResources: {[{'name': name} for name in names]}")
+
+
+def arguments(plugin, args):
+    return HEAD + f"profiles: [{{pluginConfig: [{{name: {plugin}, args: {args}}}]}}]"
+
+
+REFUSED = {
+    "api-version": [
+        HEAD.replace("/v1", "/v1beta3"),
+        HEAD.replace("KubeS", "kubeS"),
+        "kind: KubeSchedulerConfiguration",
+        "apiVersion: kubescheduler.config.k8s.io/v1",
+        '{"kind": "Policy", "apiVersion": "v1", "extenders": []}',
+    ],
+    "unknown-field": [
+        entry("enableHttps: true"),
+        entry("tlsConfig: {CAFile: a}"),
+        HEAD + "metadata: {name: a}",
+        HEAD + "healthzBindAddress: ''",
+        HEAD + "profiles: [{extenders: []}]",
+        arguments("NodeResourcesFit", "{scoringStrategy: {typ: MostAllocated}}"),
+    ],
+    "wrong-type": [
+        entry("httpTimeout: 30000000000"),
+        entry("httpTimeout: 30 seconds"),
+        entry("httpTimeout: null"),
+        entry("filterVerb: yes"),
+        entry("prioritizeVerb: p, weight: '1'"),
+        entry("weight: 1.5"),
+        entry("ignorable: 'true'"),
+        entry("tlsConfig: {caData: '-----BEGIN'}"),
+        HEAD + "extenders: {filterVerb: f}",
+        HEAD + "extenders: [filter]",
+        HEAD + "parallelism: 3000000000",
+    ],
+    "missing-weight": [entry("prioritizeVerb: p"), entry("prioritizeVerb: p, weight: -1")],
+    "two-binders": [entry("bindVerb: b}, {urlPrefix: 'http://127.0.0.1:8889', bindVerb: b, ignorable: true")],
+    "invalid-value": [
+        *map(resources, ("cpu", "kubernetes.io/gpu", "requests.example.com/gpu", "Example.com/gpu", "a.test/gpu-")),
+        resources("a.test/gpu", "a.test/gpu"),
+        HEAD + "percentageOfNodesToScore: 101",
+        HEAD + "parallelism: 0",
+        HEAD + "podInitialBackoffSeconds: 0",
+        HEAD + "podInitialBackoffSeconds: 11",
+        HEAD + "clientConnection: {burst: -1}",
+        HEAD + "leaderElection: {leaseDuration: 10s}",
+        HEAD + "leaderElection: {retryPeriod: -1s}",
+        HEAD + "leaderElection: {resourceLock: endpoints}",
+        HEAD + "profiles: [{percentageOfNodesToScore: -1}]",
+        HEAD + "profiles: [{schedulerName: a}, {}]",
+        HEAD + "profiles: [{schedulerName: a}, {schedulerName: a}]",
+        HEAD + "profiles: [{pluginConfig: [{name: Mine}, {name: Mine}]}]",
+    ],
+    "invalid-tls": [
+        entry("tlsConfig: {caData: YQ==, insecure: true}"),
+        entry("tlsConfig: {caData: YQ==}"),
+        entry("tlsConfig: {certData: YQ==, keyData: YQ==}"),
+    ],
+}
+ACCEPTED = [
+    HEAD,
+    "# A comment\n---\n" + HEAD + "---\nkind: Other",
+    (Path(__file__).parents[2] / "config" / "scheduler.yaml").read_text(),
+    entry("filterVerb: f, weight: -1, httpTimeout: '0', ignorable: yes, tlsConfig: null"),
+    entry("prioritizeVerb: '', bindVerb: ''}, {urlPrefix: 'http://127.0.0.1:8889', bindVerb: b"),
+    entry("prioritizeVerb: p, weight: 2.0, httpTimeout: -1s, tlsConfig: {certData: YQ==}"),
+    entry("enableHTTPS: true, tlsConfig: {insecure: true, serverName: a, caFile: '', certFile: '', keyFile: ''}"),
+    entry("managedResources: [{name: a.test/GPU_0.x, ignoredByScheduler: true}], nodeCacheCapable: true"),
+    HEAD + "extenders: [null, {filterVerb: f}]",
+    HEAD + "leaderElection: {leaseDuration: 5s, leaderElect: false}\nclientConnection: {qps: 1.5}",
+    HEAD + "leaderElection: {leaseDuration: 0s}\npercentageOfNodesToScore: 0\ndelayCacheUntilActive: true",
+    HEAD + "profiles: [{plugins: {filter: {disabled: [{name: Mine}]}}}]",
+    HEAD + f"profiles: [{{plugins: {{multiPoint: {{enabled: {[{'name': name} for name in STOCK_PLUGINS]}}}}}}}]",
+    arguments("Mine", "{anything: 1}"),
+]
+CASES = [(text, {code}) for code, texts in REFUSED.items() for text in texts] + [(text, set()) for text in ACCEPTED]
+FOR_STOCK_ONLY = {
+    "unknown-plugin": entry("filterVerb: f") + "\nprofiles: [{plugins: {multiPoint: {enabled: [{name: Mine}]}}}]",
+    "not-first": "apiVersion: v1\nkind: Namespace\n---\n" + HEAD,
+}
+
+
+def findings(text):
+    return examine(find_configs(text, "a.yaml")).as_json()["findings"]
+
+
+def refusals(text):
+    return {each["code"] for each in findings(text) if each["refused"]}
+
+
+@pytest.fixture(scope="module")
+def started(programs, tmp_path_factory):
+    """For each text, the config that kube-scheduler wrote back after setting itself up with it, or None."""
+    folder = tmp_path_factory.mktemp("configs")
+    texts = [*(text for text, _ in CASES), *FOR_STOCK_ONLY.values()]
+
+    def start(number, text):
+        given, written = folder / f"{number}.yaml", folder / f"{number}-written.yaml"
+        given.write_text(text)
+        flags = [f"--config={given}", f"--write-config-to={written}", f"--master={unused.url}", "--secure-port=0"]
+        done = subprocess.run([programs / "kube-scheduler", *flags], capture_output=True, timeout=60, env={})
+        return written.read_text() if done.returncode == 0 else None
+
+    with Upstream({}) as unused, ThreadPoolExecutor(2) as pool:
+        return dict(zip(texts, pool.map(start, range(len(texts)), texts), strict=True))
+
+
+@pytest.mark.parametrize(("text", "codes"), CASES, ids=[text.removeprefix(HEAD)[-70:] for text, _ in CASES])
+def test_a_config_gets_the_refusal_that_it_deserves_and_no_other(text, codes):
+    assert refusals(text) == codes
+
+
+def test_the_real_scheduler_starts_exactly_when_the_doctor_sees_no_refusal(started):
+    assert [text for text, _ in CASES if bool(refusals(text)) == bool(started[text])] == []
+
+
+@pytest.mark.parametrize("code", FOR_STOCK_ONLY)
+def test_what_may_be_right_in_another_build_or_file_is_still_reported(started, code):
+    assert started[FOR_STOCK_ONLY[code]] is None
+    assert code in {each["code"] for each in findings(FOR_STOCK_ONLY[code])}
+
+
+def test_the_doctor_knows_every_field_and_plugin_that_the_real_scheduler_writes_out(started):
+    written = yaml.safe_load(started[HEAD])
+    [profile] = written["profiles"]
+    assert {each["code"] for each in findings(started[HEAD])} == {"no-extenders"}
+    assert set(CONFIGURATION) - set(written) == {"extenders", "delayCacheUntilActive"}
+    assert {each["name"] for each in profile["pluginConfig"]} == set(ARGUMENTS)
+    assert {each["name"] for each in profile["plugins"]["multiPoint"]["enabled"]} == set(STOCK_PLUGINS)

@@ -1,0 +1,110 @@
+import io
+import json
+from contextlib import closing
+from typing import get_args
+
+import numpy as np
+import pytest
+
+from extender import Status
+from extender.errors import InputError
+from extender.framework import records
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.encoding import encode_payload
+from extender.recording.calllog.export import export_lines, import_lines
+from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.writer import CallLog
+
+RECORDS = [
+    records.FilterRecord(
+        ["a", "b"],
+        ["Mine"],
+        [records.Verdict("", Status()), records.Verdict("Mine", Status.unresolvable("hot", "é"))],
+        np.array([0, 1], np.int32),
+    ),
+    records.ScoreRecord(
+        ["a", "b", "c"],
+        [records.PluginScores("Mine", 2, np.array([0.1, np.nan, -np.inf]), np.array([0, 1, 100], np.uint8))],
+    ),
+    records.HookRecord("permit", "Mine", Status.wait(1.5), ["a"]),
+    records.PostFilterRecord("Mine", ["a"], "a"),
+    records.Selection("a"),
+    records.Note("key", "\x1b\u2028"),
+    records.EntryRecord(3, True),
+    records.SchedulerRecord("mine"),
+]
+CALL = Call(7, 1766647999.1234567, "filter", "x", "shop", "web", "uid", 1766647999123456, 200, 0.123, "", "", True)
+CALLS = [
+    (CALL, Payload(b'{ "env": [{"value": "kept"}] }\r\n', b"\xff\x00 not text", RECORDS)),
+    (CALL._replace(id=9, error="é", failure="dropped", redacted=False), Payload(b"", b"null")),
+]
+
+
+@pytest.fixture
+def exported(tmp_path_factory):
+    with closing(CallLog(tmp_path_factory.mktemp("original") / "calls.db", redacting=False)) as log:
+        for each in CALLS:
+            log.append(*each)
+        return "".join(export_lines(CallReader(log.path)))
+
+
+def imported(data, folder):
+    import_lines(io.BufferedReader(io.BytesIO(data)), "calls.jsonl", folder / "new.db")
+    return CallReader(folder / "new.db").whole([7, 9])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lambda text: text.rstrip().encode("utf-16"),
+    ],
+)
+def test_an_import_of_an_export_loses_nothing(exported, tmp_path, saved):
+    assert {type(each) for each in RECORDS} == set(get_args(records.Record))
+    assert exported.isascii()
+    found = imported(saved(exported), tmp_path)
+    assert [(call, encode_payload(each)) for call, each in found] == [
+        (call, encode_payload(each)) for call, each in CALLS
+    ]
+    assert [(each.name, each.stat().st_mode & 0o777) for each in tmp_path.iterdir()] == [("new.db", 0o600)]
+
+
+def test_results_are_plain_json(exported):
+    assert json.loads(exported.splitlines()[0])["results"][0] == {
+        "kind": "filter",
+        "node_names": ["a", "b"],
+        "plugins": ["Mine"],
+        "verdicts": [
+            ["", {"code": 0, "reasons": [], "timeout": 0}, 0],
+            ["Mine", {"code": 3, "reasons": ["hot", "é"], "timeout": 0}, 0],
+        ],
+        "outcomes": {"dtype": "int32", "values": [0, 1]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[:-20], "line 2: not a call as `calls export` writes it"),
+        (lambda data: data * 2, "line 3: call 7 is on line 1 too"),
+        (lambda data: data.replace(b'"format":1', b'"format":2'), "line 1: .*format"),
+        (lambda data: data.replace(b'"values":[0,1]', b'"values":[0,2]'), "line 1: .*one valid value for each node"),
+        (lambda data: data.replace(b'"int32"', b'"nonsense"'), "line 1: results: filter"),
+        (lambda data: data.replace(b'"note"', b'"novel"'), "the kind 'novel' is unknown"),
+        (lambda data: b"\x1f\x8b\x08", "unpack it first"),
+        (lambda data: b"\n", "it holds no calls"),
+    ],
+)
+def test_a_bad_file_is_refused_by_its_line_and_leaves_nothing(exported, tmp_path, spoil, message):
+    with pytest.raises(InputError, match=message):
+        imported(spoil(exported.encode()), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_import_never_replaces_a_file(exported, tmp_path):
+    (tmp_path / "new.db").write_text("mine")
+    with pytest.raises(InputError, match="it exists"):
+        imported(exported.encode(), tmp_path)
+    assert (tmp_path / "new.db").read_text() == "mine"
