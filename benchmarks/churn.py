@@ -54,7 +54,7 @@ def _pod(number: int) -> clusters.Manifest:
     )
 
 
-def _schedule(service: Service, number: int) -> None:
+def _schedule(service: ServeProcess, number: int) -> None:
     pod, names = _pod(number), [clusters.node_name(n) for n in range(NODES)]
     request, metadata = clusters.names_request(pod, names), pod["metadata"]
     binding = {
@@ -64,5 +64,5 @@ def _schedule(service: Service, number: int) -> None:
         "Node": names[number % NODES],
     }
     for verb, body in (("filter", request), ("prioritize", request), ("bind", msgspec.json.encode(binding))):
-        if error := service.call(verb, body).error:
+        if error := service.verbs.answer(verb, body).error:
             raise RuntimeError(error)

@@ -1,11 +1,11 @@
-"""Making an engine from profiles, the built-in plugins and a cluster. Every way into the engine starts here."""
+"""Making an engine from profiles, the built-in plugins and a cluster. Every engine is made here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from extender.cluster.cache import PODS, Cache, Needs
 from extender.cluster.manifests import Manifest, read_manifests
@@ -18,9 +18,9 @@ from extender.errors import InputError
 from extender.framework.plugin import Plugin
 from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster
-from extender.plugins import DefaultPreemption
+from extender.plugins import NodeResourcesFit
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
-from extender.schedconfig.profiles import PluginEntry, ProfileConfig, profiles_or_default
+from extender.schedconfig.profiles import PluginEntry, ProfileConfig, parse_profiles, read_profiles
 
 __all__ = ["open_engine"]
 
@@ -50,11 +50,9 @@ def open_engine(
     files = [Path(cluster)] if isinstance(cluster, str | Path) else [Path(each) for each in cluster]
     if kubeconfig and files:
         raise InputError("kubeconfig and cluster each give a cluster; choose one")
-    profiles = build_profiles(profiles_or_default(profile), plugins, STANDALONE)
-    if kubeconfig:
-        engine = live_engine(profiles, ApiClient.from_kubeconfig(Path(kubeconfig)), watch_pods=True)
-    else:
-        engine = memory_engine(profiles, read_manifests(files), VirtualClock())
+    source = ApiClient.from_kubeconfig(Path(kubeconfig)) if kubeconfig else read_manifests(files)
+    profiles = build_profiles(profile_configs(profile), plugins, STANDALONE)
+    engine = make_engine(profiles, source, clock=None if kubeconfig else VirtualClock(), watch_pods=bool(kubeconfig))
     engine.start()
     try:
         yield engine
@@ -62,10 +60,17 @@ def open_engine(
         engine.stop()
 
 
+def profile_configs(profile: Mapping[str, Any] | str | Path | None) -> list[ProfileConfig]:
+    """From one entry of `profiles`, or a whole file, or nothing."""
+    if isinstance(profile, Mapping):
+        return parse_profiles([profile], "profile")
+    return read_profiles(Path(profile)) if profile else [ProfileConfig()]
+
+
 def extender_profiles(profile: Path | None, plugins: Sequence[PluginSpec]) -> list[Profile]:
     """What `serve` runs with these flags."""
-    configs = profiles_or_default(profile)
-    return build_profiles(configs, plugins or ([] if profile else ["PodTopologySpread"]), BEHIND_KUBE_SCHEDULER)
+    plugins = plugins or ([] if profile else ["PodTopologySpread"])
+    return build_profiles(profile_configs(profile), plugins, BEHIND_KUBE_SCHEDULER)
 
 
 def build_profiles(
@@ -80,34 +85,25 @@ def build_profiles(
     inherited = [PluginEntry(name, "the base set", _WEIGHTS[name]) for name in base]
     ready = [each for each in plugins if isinstance(each, Plugin)]
     profiles = [build_profile(config, catalog, inherited, added, ready) for config in configs]
-    if base == BEHIND_KUBE_SCHEDULER:
-        _refuse_preemption(profiles)
+    for config, profile in zip(configs, profiles, strict=True):
+        for plugin in profile.plugins:
+            if config.ignored_resources and isinstance(plugin, NodeResourcesFit):
+                plugin.ignored_resources = config.ignored_resources  # In place of its own, as in kube-scheduler.
     return profiles
 
 
-def live_engine(
-    profiles: Sequence[Profile], client: ApiClient, *, watch_pods: bool = False, max_age: float = math.inf
+def make_engine(
+    profiles: Sequence[Profile],
+    source: ApiClient | Iterable[Manifest],
+    *,
+    clock: Clock | None = None,
+    watch_pods: bool = False,
+    max_age: float = math.inf,
 ) -> Engine:
-    """Pods are watched if a plugin needs that, or with `watch_pods`, as a Scheduler does."""
-    return Engine(profiles, LiveCluster(_cache(profiles, watch_pods), client, max_age))
-
-
-def memory_engine(profiles: Sequence[Profile], manifests: Iterable[Manifest], clock: Clock | None = None) -> Engine:
-    cluster = MemoryCluster(_cache(profiles))
-    cluster.load(manifests)
-    return Engine(profiles, cluster, clock)
-
-
-def _refuse_preemption(profiles: Sequence[Profile]) -> None:
-    for plugin in (plugin for profile in profiles for plugin in profile.at["post_filter"]):
-        if isinstance(plugin, DefaultPreemption):
-            raise InputError(
-                f"{plugin.name} cannot be used behind kube-scheduler: an extender cannot nominate a node, so nothing "
-                "would hold the victims' room for the pod. Leave it enabled in kube-scheduler, or use "
-                "`kube-extender schedule`"
-            )
-
-
-def _cache(profiles: Sequence[Profile], watch_pods: bool = False) -> Cache:
+    """On a live cluster, or on manifests in memory. Pods are watched if a plugin needs that, or with `watch_pods`."""
     needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
-    return Cache(replace(needs, watches={**needs.watches, "Pod": PODS}) if watch_pods else needs)
+    cache = Cache(replace(needs, watches={**needs.watches, "Pod": PODS}) if watch_pods else needs)
+    if isinstance(source, ApiClient):
+        return Engine(profiles, LiveCluster(cache, source, max_age), clock)
+    (memory := MemoryCluster(cache)).load(source)
+    return Engine(profiles, memory, clock)

@@ -3,6 +3,7 @@
 import codecs
 import math
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import yaml
 
 from extender.errors import InputError
 from extender.model import schema
+
+STANDARD_INPUT = Path("-")
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -89,10 +92,18 @@ _Loader.add_constructor(_TAG + "pairs", _Loader.construct_yaml_seq)
 
 def read_file(path: Path) -> bytes:
     """The file's content as UTF-8."""
+    return to_utf8(read_bytes(path), source_name(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        return to_utf8(path.read_bytes(), str(path))
+        return sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def source_name(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 def to_utf8(data: bytes, source: str) -> bytes:

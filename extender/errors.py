@@ -1,11 +1,17 @@
 """Errors whose text is meant for the user as it stands."""
 
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """A flag, file, request or plugin is wrong. The message names the cause; no traceback is needed."""
+
+
+class InvalidPod(InputError):
+    """A part of a pod that is read only on demand turned out to be wrong."""
 
 
 class ClusterError(Exception):
@@ -16,11 +22,29 @@ class ClusterError(Exception):
         self.status = status
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or nothing."""
+def is_interrupt(error: BaseException) -> bool:
+    """Whether it is the user's Ctrl-C: the one exception that passes through a plugin's code and is not its failure."""
+    return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known word that an unknown one most resembles, or nothing."""
     by_lower = {name.lower(): name for name in known}
-    nearest = get_close_matches(word.lower(), by_lower, n=1)
-    return f"; did you mean {by_lower[nearest[0]]}?" if nearest else ""
+    return next((by_lower[each] for each in get_close_matches(word.lower(), by_lower, n=1)), "")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word."""
+    return f"; did you mean {found}?" if (found := nearest(word, known)) else ""
+
+
+@contextmanager
+def blaming(origin: str, path: str = "") -> Iterator[None]:
+    """Put the file and the object before an error about a field, which lies below `path`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {path}{error}") from None
 
 
 def field_errors(messages: object, path: str = "") -> str:

@@ -9,6 +9,7 @@ from extender.cli.call import call
 from extender.cli.calls import calls
 from extender.cli.doctor import doctor
 from extender.cli.explain import explain
+from extender.cli.logs import warnings_shown
 from extender.cli.options.environment import read_flags_from_environment
 from extender.cli.plugins import plugins
 from extender.cli.replay import replay
@@ -40,8 +41,11 @@ class _Commands(click.Group):
     epilog="Any flag can come from the environment: --log-level is KUBE_EXTENDER_LOG_LEVEL.",
 )
 @click.version_option(package_name="kube-extender")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Kubernetes scheduling logic in Python, behind a stock kube-scheduler, with every decision on record."""
+    if ctx.invoked_subcommand not in (browse.name, schedule.name, serve.name):  # These keep a log of their own.
+        ctx.obj = ctx.with_resource(warnings_shown())
 
 
 read_flags_from_environment(main)

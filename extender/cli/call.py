@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from extender.cli.options.client import VERBS, TargetFlags, target_options, warnings_shown
+from extender.cli.options.client import TargetFlags, output_flag, target_options
 from extender.text import milliseconds, some
+from extender.wire.protocol import VERBS
 
 _MOST_ROWS = 10
 
@@ -22,7 +23,7 @@ _MOST_ROWS = 10
 @click.option("--weight", type=click.IntRange(1), default=1, show_default=True, help="For the effective scores.")
 @click.option("--dry-run", is_flag=True, help="Print the request instead of sending it.")
 @target_options
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@output_flag
 def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output: str, **given: Any) -> None:
     """Send a request to --url, or to plugins in this process. Exit with 1 if it fails or leaves the pod no node.
 
@@ -42,16 +43,15 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
         raise click.UsageError("--victim is for preempt")
     if not dry_run:
         flags.check()
-    with warnings_shown():
-        (manifests, request), cluster = read_inputs(verb, files), list(read_manifests(flags.cluster))
-        if request and choices != Choices():
-            raise click.UsageError("a ready request is sent as it is, without --pod, --node, --victim or --names")
-        request = request or compose(verb, manifests, cluster, choices)
-        if dry_run:
-            print_json(json.loads(request))
-            return
-        with flags.open([*cluster, *manifests]) as target:
-            result = Trial.run(target, verb, request).as_json(weight)
+    (manifests, request), cluster = read_inputs(verb, files), list(read_manifests(flags.cluster))
+    if request and choices != Choices():
+        raise click.UsageError("a ready request is sent as it is, without --pod, --node, --victim or --names")
+    request = request or compose(verb, manifests, cluster, choices)
+    if dry_run:
+        print_json(json.loads(request))
+        return
+    with flags.open([*cluster, *manifests]) as target:
+        result = Trial.run(target, verb, request).as_json(weight)
     if output == "json":
         print_json(result)
     else:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from extender.cli.options.client import Command, open_source, output_flag, source_flags, split_pod
+from extender.cli.options.client import open_source, output_flag, source_flags, split_pod
+from extender.cli.options.serving import together
 from extender.cli.options.values import DURATION, NEW_FILE
 from extender.errors import InputError
+from extender.wire.protocol import VERBS
 
 if TYPE_CHECKING:
     from extender.explain.sources import Source
@@ -24,18 +26,14 @@ _PAGE = 1000
 _LARGEST_ID = 2**62
 
 
-def _filter_flags(command: Command) -> Command:
-    flags = [
-        click.option("--pod", default="", metavar="[NAMESPACE/]POD", help="Only calls about this pod."),
-        click.option("-n", "--namespace", default="", metavar="NAME"),
-        click.option("--verb", type=click.Choice(["filter", "prioritize", "preempt", "bind"])),
-        click.option("--extender", default="", metavar="NAME", help="A proxied one's urlPrefix, or kube-extender."),
-        click.option("--failed", is_flag=True, help="Only calls that failed."),
-        click.option("--since", type=DURATION, help="Only calls newer than this, such as 10m."),
-    ]
-    for flag in reversed(flags):
-        command = flag(command)
-    return command
+_filter_flags = together(
+    click.option("--pod", default="", metavar="[NAMESPACE/]POD", help="Only calls about this pod."),
+    click.option("-n", "--namespace", default="", metavar="NAME"),
+    click.option("--verb", type=click.Choice(VERBS)),
+    click.option("--extender", default="", metavar="NAME", help="A proxied one's urlPrefix, or kube-extender."),
+    click.option("--failed", is_flag=True, help="Only calls that failed."),
+    click.option("--since", type=DURATION, help="Only calls newer than this, such as 10m."),
+)
 
 
 def _conditions(

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from extender.cli.options.client import output_flag
 from extender.cli.options.values import FILE, NEW_FILE
 from extender.text import counted
 
@@ -23,24 +24,19 @@ _STYLES = {"error": "bold red", "warning": "bold yellow"}
     help="How many of the latest calls to read.",
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@output_flag
 def doctor(file: Path, original: Path | None, store: Path | None, last: int, strict: bool, output: str) -> None:
     """Check kube-scheduler's config FILE (- for standard input), and give each cause and fix. Exit with 1 on an error.
 
     It reads only the files that it is given, and calls nobody.
     """
-    import sys
 
     from extender.cli.views.terminal import print_json
     from extender.doctor.doctor import examine
-    from extender.documents import to_utf8
     from extender.recording.calllog.reader import CallReader
-    from extender.schedconfig.reading import find_configs, read_configs
+    from extender.schedconfig.reading import read_configs
 
-    if str(file) == "-":
-        configs = find_configs(to_utf8(sys.stdin.buffer.read(), "standard input").decode(), "standard input")
-    else:
-        configs = read_configs(file)
+    configs = read_configs(file)
     originals = read_configs(original) if original else ()
     report = examine(configs, originals, CallReader(store) if store else None, last).as_json()
     if output == "json":

@@ -3,11 +3,17 @@
 import io
 import json
 import logging
+import math
 import sys
 import threading
-import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, TextIO, cast
+
+from cachetools import TTLCache
+
+from extender.text import visible
 
 log = logging.getLogger(__name__)
 
@@ -18,20 +24,25 @@ _MOST_REMEMBERED = 1000
 class _NoRepeats(logging.Filter):
     """A broken plugin fails for every pod of a burst. The call log has each failure; here one will do."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet_seconds: float, most: float) -> None:
         super().__init__()
-        self._last_said: dict[str, float] = {}
+        self.said: TTLCache[str, None] = TTLCache(most, quiet_seconds)
+        self._lock = threading.Lock()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING or not record.name.startswith("extender."):
+        if record.levelno < logging.WARNING or not record.name.startswith("extender"):
             return True
-        message, now = record.getMessage(), time.monotonic()
-        if now < self._last_said.get(message, -_QUIET_SECONDS) + _QUIET_SECONDS:
-            return False
-        if len(self._last_said) > _MOST_REMEMBERED:
-            self._last_said.clear()
-        self._last_said[message] = now
-        return True
+        with self._lock:
+            if (message := record.getMessage()) in self.said:
+                return False
+            self.said[message] = None
+            return True
+
+
+class _Warning(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """A plugin's failure may quote any text of the cluster's."""
+        return "Warning: " + visible(super().format(record), "\n" if record.exc_info else "")
 
 
 class _JsonLines(logging.Formatter):
@@ -79,9 +90,23 @@ def wrap_stderr_in_json() -> TextIO:
     return cast(TextIO, stream.real)
 
 
+@contextmanager
+def warnings_shown() -> Iterator[Iterable[str]]:
+    """For a command that ends by itself: say each warning once, and give those that were said."""
+    handler, once = logging.StreamHandler(), _NoRepeats(math.inf, math.inf)
+    handler.setLevel(logging.WARNING)
+    handler.setFormatter(_Warning())
+    handler.addFilter(once)
+    logging.root.addHandler(handler)
+    try:
+        yield once.said
+    finally:
+        logging.root.removeHandler(handler)
+
+
 def start_logging(log_format: str = "text", level: str = "info") -> None:
     handler = logging.StreamHandler(wrap_stderr_in_json() if log_format == "json" else sys.stderr)
-    handler.addFilter(_NoRepeats())
+    handler.addFilter(_NoRepeats(_QUIET_SECONDS, _MOST_REMEMBERED))
     if log_format == "json":
         handler.setFormatter(_JsonLines())
         logging.captureWarnings(True)

@@ -3,17 +3,16 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from rich.table import Table
+from extender.cli.options.client import output_flag
 
 
 @click.command("plugins", short_help="List plugins with their hooks and arguments.")
 @click.argument("specs", metavar="[SPEC]...", nargs=-1)
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@output_flag
 def plugins(specs: tuple[str, ...], output: str) -> None:
     """List the built-in and installed plugins, or describe each SPEC, which is written as for `serve --plugin`."""
     from extender.cli.views.plugins import inventory
@@ -28,15 +27,13 @@ def plugins(specs: tuple[str, ...], output: str) -> None:
 
 
 def _show(found: dict[str, list[dict[str, Any]]]) -> None:
-    from rich.console import Console
-    from rich.padding import Padding
-    from rich.text import Text
+    from extender.cli.views.terminal import indented, new_console, table, text
 
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = new_console()
 
     def section(title: str, style: str, remark: str, rows: list[tuple[str, str]]) -> None:
-        console.print(Text.assemble((_visible(title), style), (_visible(remark), "dim")))
-        console.print(Padding(_grid(rows), (0, 0, 1, 2), expand=False))
+        console.print(text((title, style), (remark, "dim")))
+        console.print(indented(table((text((label, "dim")), value) for label, value in rows)), "")
 
     for plugin in found["plugins"]:
         rows = [("about", plugin["summary"]), ("hooks", ", ".join(plugin["hooks"]))]
@@ -52,23 +49,6 @@ def _show(found: dict[str, list[dict[str, Any]]]) -> None:
         section("Not available", "bold yellow", "", [("names", ", ".join(names)), ("why", reason)])
 
 
-def _grid(rows: list[tuple[str, str]]) -> "Table":
-    from rich.table import Table
-    from rich.text import Text
-
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, value in rows:
-        grid.add_row(label, Text(_visible(value)))
-    return grid
-
-
 def _argument(argument: dict[str, Any]) -> str:
     value = "(required)" if argument["required"] else f"= {json.dumps(argument['default'], ensure_ascii=False)}"
     return f"{argument['name']}: {argument['type']} {value}"
-
-
-def _visible(text: str) -> str:
-    """Control characters are shown, not sent to the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)

@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from extender.cli.options.client import VERBS, TargetFlags, target_options, warnings_shown
+from extender.cli.options.client import TargetFlags, output_flag, target_options
 from extender.cli.options.serving import DEFAULT_STORE
 from extender.cli.options.values import NEW_FILE
 from extender.text import counted, some
+from extender.wire.protocol import VERBS
 
 _MOST_PODS = 20
 _MOST_LINES = 8
@@ -28,7 +29,7 @@ _SKIPPED = {
 @click.option("--last", type=click.IntRange(1, 2**62), metavar="N", help="Look only at the log's latest N calls.")
 @click.option("--bind", is_flag=True, help="Send bind calls too. A live extender will then bind real pods.")
 @target_options
-@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@output_flag
 def replay(
     store: Path,
     extender: str,
@@ -55,7 +56,7 @@ def replay(
         raise click.UsageError("--verb bind also needs --bind, since a live extender would bind real pods")
     wanted = [verb for verb in verbs or VERBS if verb in flags.paths()]
     selection = CallSelection(extender, pod, wanted, last, bind)
-    with warnings_shown(), flags.open(read_manifests(flags.cluster)) as target:
+    with flags.open(read_manifests(flags.cluster)) as target:
         report = replay_calls(CallReader(store), selection, target).as_json()
     if output == "json":
         print_json(report)

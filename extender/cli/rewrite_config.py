@@ -3,7 +3,6 @@
 import difflib
 import io
 import shlex
-import sys
 from pathlib import Path
 
 import click
@@ -38,7 +37,7 @@ def rewrite_config(
 
     Give the result to kube-scheduler, and the untouched FILE to `serve --proxy`.
     """
-    from extender.documents import to_utf8
+    from extender.documents import read_bytes, source_name, to_utf8
     from extender.schedconfig.rewrite.file import replace_keeping_original
     from extender.schedconfig.rewrite.file import rewrite_config as rewritten
 
@@ -46,8 +45,7 @@ def rewrite_config(
     base_url = _base_url(port, url, "https" if tls else "http")
     if in_place and (file == "-" or not Path(file).is_file()):
         raise click.UsageError("--in-place needs a file, not standard input or a pipe")
-    source = "standard input" if file == "-" else file
-    original = _read(file)
+    source, original = source_name(Path(file)), read_bytes(Path(file))
     before = to_utf8(original, source)
     result = rewritten(before.decode(), base_url, tls=tls, add_plugins=add_plugins, source=source)
     after, notes = result.text.encode(), list(result.notes)
@@ -82,13 +80,6 @@ def _base_url(port: int | None, url: str | None, local_scheme: str) -> str:
         return parse_base_url(url)
     except InputError as error:
         raise click.BadParameter(str(error), param_hint="'--url'") from None
-
-
-def _read(file: str) -> bytes:
-    try:
-        return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror or error}") from None
 
 
 def _diff(before: bytes, after: bytes, file: str) -> bytes:

@@ -2,8 +2,9 @@
 
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +18,10 @@ from extender.cli.options.serving import (
 from extender.cli.options.values import FILE, FILE_OR_FOLDER
 from extender.server.access import Access
 from extender.service.settings import Settings
+from extender.wire.protocol import MAX_EXTENDER_SCORE
+
+if TYPE_CHECKING:
+    from extender.service.process import Process
 
 
 @click.command(context_settings={"show_default": True})
@@ -24,7 +29,9 @@ from extender.service.settings import Settings
 @click.option("--cluster", type=FILE_OR_FOLDER, multiple=True, help="Read the cluster from manifests. Repeatable.")
 @click.option("--demo", is_flag=True, help="Schedule a few pods in a packaged cluster, with a temporary log.")
 @plugin_options
-@click.option("--max-score", type=click.IntRange(1, 10_000), default=10, help="The top of prioritize's scale.")
+@click.option(
+    "--max-score", type=click.IntRange(1, 10_000), default=MAX_EXTENDER_SCORE, help="The top of prioritize's scale."
+)
 @click.option("--proxy", type=FILE, help="Forward to, and record, the extenders of this untouched scheduler config.")
 @recording_options
 def serve(access: Access, store: Path | None, **options: Any) -> None:
@@ -39,4 +46,10 @@ def serve(access: Access, store: Path | None, **options: Any) -> None:
     with ExitStack() as stack:
         if store is None and options["demo"]:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kube-extender-"))) / "demo.db"
-        run_server(access, Settings(store=store or DEFAULT_STORE, **options))
+        run_server(access, partial(_process, Settings(store=store or DEFAULT_STORE, **options)))
+
+
+def _process(settings: Settings, url: str) -> "Process":
+    from extender.service.serve import ServeProcess
+
+    return ServeProcess(settings, url)

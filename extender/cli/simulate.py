@@ -1,6 +1,5 @@
 """`kube-extender simulate`."""
 
-import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +13,12 @@ import msgspec
 from extender.cli.options.serving import plugin_options
 from extender.cli.options.values import FILE, NEW_FILE
 from extender.errors import InputError
-from extender.text import visible
 
 if TYPE_CHECKING:
-    from extender.cluster.manifests import Manifest
     from extender.engine.profile import Profile
     from extender.scheduler import Recording
 
 _LONG_RUN_SECONDS = 0.5
-_STANDARD_INPUT = Path("-")
 
 
 @click.command(context_settings={"show_default": True})
@@ -59,16 +55,11 @@ def simulate(
     from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
     from extender.kube.client import ApiClient
-    from extender.schedconfig.profiles import profiles_or_default
     from extender.simulation.simulation import Simulation
 
     with ExitStack() as stack:
-        warnings = stack.enter_context(_warnings())
-        configs = profiles_or_default(profile)
-        profiles = assembly.build_profiles(configs, plugins, assembly.STANDALONE)
-        manifests = [
-            each for file in files for each in (_piped() if file == _STANDARD_INPUT else read_manifests([file]))
-        ]
+        profiles = assembly.build_profiles(assembly.profile_configs(profile), plugins, assembly.STANDALONE)
+        manifests = list(read_manifests(files))
         if files and not manifests:  # A failed export must not pass for a cluster where everything fits.
             raise InputError(f"there is no object in {', '.join(map(str, files))}")
         client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig))) if kubeconfig else None
@@ -76,41 +67,10 @@ def simulate(
         recording = stack.enter_context(_recording(store, profiles)) if store else None
         outcome = simulation.run(seed, recording, stack.enter_context(_progress_bar()))
     if output == "json":
-        print_json(msgspec.to_builtins(outcome) | {"warnings": list(warnings)})
+        print_json(msgspec.to_builtins(outcome) | {"warnings": list(click.get_current_context().obj)})
     else:
         print_outcome(outcome)
     sys.exit(1 if outcome.pending else 0)
-
-
-def _piped() -> "Iterator[Manifest]":
-    from extender.cluster.manifests import parse_manifests
-    from extender.documents import to_utf8
-
-    source = "standard input"
-    return parse_manifests(to_utf8(sys.stdin.buffer.read(), source), source)
-
-
-class _Warnings(logging.Handler):
-    """Says each once on standard error, and keeps it for the JSON."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.said: dict[str, None] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.said:
-            self.said[message] = None
-            click.echo("Warning: " + visible(self.format(record), "\n" if record.exc_info else ""), err=True)
-
-
-@contextmanager
-def _warnings() -> Iterator[dict[str, None]]:
-    handler = _Warnings()
-    logging.root.addHandler(handler)
-    try:
-        yield handler.said
-    finally:
-        logging.root.removeHandler(handler)
 
 
 @contextmanager

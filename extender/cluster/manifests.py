@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
-from extender.documents import json_documents, read_file
+from extender.documents import STANDARD_INPUT, json_documents, read_file, source_name
 from extender.errors import InputError
 from extender.model import schema
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Json: TypeAlias = dict[str, Any]
 
 _SUFFIXES = (".json", ".yaml", ".yml")
 _NULL = msgspec.Raw(b"null")
@@ -35,11 +38,18 @@ class Manifest(NamedTuple):
     origin: str
     """The file and the object, for messages."""
 
+    def read(self, shape: type[T]) -> T:
+        return schema.decode(self.json, shape, f"{self.origin}:")
+
+    def is_in(self, group: str) -> bool:
+        """Another API group may use the same kind, as Knative does with Service."""
+        return not self.api_version or self.api_version.rpartition("/")[0] == group
+
 
 def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
-    """Every object in these files and folders, with lists opened."""
+    """Every object in these files and folders, with lists opened. `-` is standard input."""
     for file in (file for path in paths for file in _files(path)):
-        yield from parse_manifests(read_file(file), str(file))
+        yield from parse_manifests(read_file(file), source_name(file))
 
 
 def parse_manifests(data: bytes, source: str) -> Iterator[Manifest]:
@@ -56,7 +66,7 @@ def manifests_in(value: object, origin: str) -> Iterator[Manifest]:
 
 
 def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
+    if path == STANDARD_INPUT or not path.is_dir():
         return [path]
     # Hidden entries hold editors' backups, and second copies of everything in a mounted ConfigMap.
     files = [

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
-from extender.cluster.cache import Cache
+from extender.cluster.admission import Admission
+from extender.cluster.cache import Cache, key_of
 from extender.cluster.manifests import Manifest
-from extender.errors import ClusterError, InputError
+from extender.errors import ClusterError, InputError, blaming
 from extender.model.frozen import FrozenDict
-from extender.model.pod import Pod, PodInfo, derived_uid
+from extender.model.pod import Pod, PodInfo, decode_pod, derived_uid
 
 log = logging.getLogger(__name__)
 
@@ -26,28 +27,48 @@ class MemoryCluster:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self.has_nodes = False
+        self.admission = Admission()
         self._pods: dict[str, PodInfo] = {}
         self._adopted: OrderedDict[str, None] = OrderedDict()
         """Unbound pods known only from requests. Nothing deletes them, so the oldest are forgotten."""
 
+    def __str__(self) -> str:
+        return "in memory, so a bind by the plugins changes no real pod"  # A proxied extender's does.
+
     def load(self, manifests: Iterable[Manifest]) -> None:
+        """Create the objects, or replace those of the same name."""
         skipped: Counter[str] = Counter()
+        self.admission.learn(manifests := list(manifests))
         for manifest in manifests:
             if not self._reads(manifest):
-                skipped[manifest.kind] += 1
+                skipped[manifest.kind] += not self.admission.reads(manifest)
                 continue
-            try:
-                item = self.cache.decode(manifest.kind, manifest.json)
-            except InputError as error:
-                raise InputError(f"{manifest.origin}: {error}") from None
+            json = self.admission.admitted(manifest).json
+            with blaming(manifest.origin):
+                item = self.cache.decode(manifest.kind, json)
             if isinstance(item, PodInfo):
                 self._store(item)
             else:
                 self.cache.put(manifest.kind, item)
         self.has_nodes = bool(self.cache.table.present)
-        if skipped:
+        if skipped := +skipped:
             kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
             log.info("skipped what no enabled plugin reads: %s", kinds)
+
+    def unload(self, manifests: Iterable[Manifest]) -> None:
+        for manifest in manifests:
+            self.admission.forget(manifest)
+            if manifest.kind == "Pod":
+                self.evict(decode_pod(bytes(manifest.json)))
+            elif self._reads(manifest):
+                self.cache.remove(manifest.kind, key_of(self.cache.decode(manifest.kind, manifest.json)))
+
+    def imply_namespace(self, name: str) -> None:
+        """No pod is without one, and a namespace selector can match only a namespace that has an object."""
+        if "Namespace" in self.cache.needs.watches and not self.cache.view.get("Namespace", name):
+            self.cache.put(
+                "Namespace", self.cache.decode("Namespace", msgspec.json.encode({"metadata": {"name": name}}))
+            )
 
     def start(self) -> None:
         """There is nothing to wait for."""
@@ -119,8 +140,7 @@ class MemoryCluster:
                 if kind != manifest.kind and kind.lower() == manifest.kind.lower():
                     raise InputError(f"{manifest.origin}: the kind is spelt {kind}")
             return manifest.kind == "Pod"
-        # Another API group may use the same kind, as Knative does with Service.
-        return not manifest.api_version or _group(manifest.api_version) == _group(watch.group_version)
+        return manifest.is_in(watch.group_version.rpartition("/")[0])
 
     def _current(self, pod: PodInfo) -> PodInfo:
         current = self.fetch_pod(pod.namespace, pod.name)
@@ -129,6 +149,7 @@ class MemoryCluster:
         return current
 
     def _store(self, pod: PodInfo) -> None:
+        self.imply_namespace(pod.namespace)
         old, self._pods[str(pod)] = self._pods.get(str(pod)), pod
         if old is not None and old.uid != pod.uid:
             self.cache.remove("Pod", old.uid)
@@ -148,7 +169,3 @@ def merge_patch(target: Any, patch: Any) -> Any:
         else:
             merged[key] = merge_patch(merged.get(key), value)
     return merged
-
-
-def _group(api_version: str) -> str:
-    return api_version.rpartition("/")[0]

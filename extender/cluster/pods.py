@@ -1,5 +1,6 @@
-"""Where every pod stands: pending, reserved for a node, or bound to one."""
+"""Where every pod stands: pending, assumed on a node, or bound to one."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +18,7 @@ ASSUMED_SECONDS = 120.0
 
 @dataclass(eq=False)
 class Assumption:
-    """One attempt's claim on a node. Only its holder can release it."""
+    """One attempt's claim on a node. Only its holder can forget it."""
 
     uid: str
     bound: bool = False
@@ -28,12 +29,16 @@ class PodStore:
 
     def __init__(self, table: Table) -> None:
         self.placed: dict[str, PodInfo] = {}
-        """Bound and reserved pods by UID."""
+        """Bound and assumed pods by UID."""
         self.pending: dict[str, Pod] = {}
         self.counts = PodCounts(table, self.placed)
         self.tallies = Tallies(table, self.placed)
         self.lag: Callable[[], float] = lambda: 0.0
         """How far the watch is behind. One that is down cannot be expected to confirm anything."""
+        self.now: Callable[[], float] = time.monotonic
+        """An engine puts its own clock here."""
+        self.writer = 0
+        """The thread that last placed a pod, and so ran the plugins' tallies."""
         self._table = table
         self._assumptions: dict[str, Assumption] = {}
         self._presumed: dict[str, tuple[Assumption, PodInfo]] = {}
@@ -91,15 +96,15 @@ class PodStore:
             self._place(uid, None)
 
     def presume(self, pod: PodInfo) -> None:
-        """A reserved pod's failed bind may have taken effect. Between attempts it counts, until the watch tells."""
+        """An assumed pod's failed bind may have taken effect. Between attempts it counts, until the watch tells."""
         if pod.uid in self._assumptions:
             assumption = Assumption(pod.uid)
             self._presumed[pod.uid] = assumption, pod
-            self._expiries.append((time.monotonic() + ASSUMED_SECONDS, assumption))
+            self._expiries.append((self.now() + ASSUMED_SECONDS, assumption))
 
     def finish_binding(self, assumption: Assumption) -> None:
         assumption.bound = True
-        self._expiries.append((time.monotonic() + ASSUMED_SECONDS, assumption))
+        self._expiries.append((self.now() + ASSUMED_SECONDS, assumption))
 
     def expire(self, now: float) -> None:
         while self._expiries:
@@ -122,13 +127,14 @@ class PodStore:
             yield
         finally:
             for uid, pod in before.items():
-                if self._assumptions.get(uid) in (None, claims[uid]):  # A assumption made meanwhile is real.
+                if self._assumptions.get(uid) in (None, claims[uid]):  # An assumption made meanwhile is real.
                     self._place(uid, pod)
 
     def _place(self, uid: str, pod: PodInfo | None) -> None:
         old = self.placed.get(uid)
         if old == pod:
             return
+        self.writer = threading.get_ident()
         if old is not None:
             del self.placed[uid]
             self._count(old, self._table.remove_pod(old), -1)

@@ -5,6 +5,7 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from extender.framework.nodes import Rows, Topology
@@ -37,7 +38,7 @@ class Table:
         self._views: list[Node | None] = []
         self._free: list[int] = []
         self._all_rows: Rows | None = None
-        self._topologies: dict[str, Topology] = {}
+        self._topologies: FIFOCache[str, Topology] = FIFOCache(_MOST_TOPOLOGIES)
 
     @property
     def capacity(self) -> int:
@@ -72,8 +73,6 @@ class Table:
 
     def topology(self, key: str) -> Topology:
         if (topology := self._topologies.get(key)) is None:
-            if len(self._topologies) >= _MOST_TOPOLOGIES:
-                del self._topologies[next(iter(self._topologies))]
             id_of: dict[str, int] = {}
             ids = [
                 id_of.setdefault(node.labels[key], len(id_of) + 1) if node and key in node.labels else 0

@@ -12,8 +12,8 @@ from extender.model.duration import format_duration
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
 from extender.text import counted, milliseconds, shortened, some
-from extender.wire.outcome import MAX_SCORE, CallOutcome, Offer, Response, read_offer, read_outcome
-from extender.wire.protocol import EXTENDER_NAME
+from extender.wire.outcome import CallOutcome, Offer, read_offer, read_outcome
+from extender.wire.protocol import EXTENDER_NAME, MAX_EXTENDER_SCORE, Failure
 
 _NEAR_TIMEOUT = 0.8
 _SPEED_UP = "Raise httpTimeout or make the extender faster. kube-scheduler decides one pod at a time, so all pods wait."
@@ -22,17 +22,17 @@ _FIXES = {
     "Always answer preempt with NodeNameToMetaVictims.",
     "unknown-node": "Answer only about the nodes in the request, with their names spelt as they are there.",
     "passed-and-rejected": "Leave a rejected node out of NodeNames or Nodes.",
-    "score-range": f"Scale the scores to 0-{MAX_SCORE}, and set their influence with `weight`.",
+    "score-range": f"Scale the scores to 0-{MAX_EXTENDER_SCORE}, and weigh them with `weight`.",
     "fractional-score": "Round each score, and write it as an integer: 5, not 5.0.",
     "near-timeout": _SPEED_UP,
     "timeout": _SPEED_UP,
     "other-config": "Restart kube-scheduler with this config, or check the one that it runs with.",
 }
 _FIXES_FOR_FAILURES = {
-    "unreachable": "Check that the extender runs, and that urlPrefix has its host and port.",
-    "tls": "Check the CA, serverName and client certificate in tlsConfig, and the scheme of urlPrefix.",
-    "unparsable": "Make the extender answer with the JSON of the protocol. `kube-extender call` shows how it is read.",
-    "not-found": "Run `rewrite-config` on the proxy's config again, and restart kube-scheduler with the result.",
+    Failure.UNREACHABLE: "Check that the extender runs, and that urlPrefix has its host and port.",
+    Failure.TLS: "Check the CA, serverName and client certificate in tlsConfig, and the scheme of urlPrefix.",
+    Failure.UNPARSABLE: "Make it answer with the JSON of the protocol. `kube-extender call` shows how it is read.",
+    Failure.NOT_FOUND: "Run `rewrite-config` on the proxy's config again, and restart kube-scheduler with the result.",
 }
 _SEE_LOG = "Look in the extender's own log, and check the verb's path. `kube-extender replay --pod` repeats the call."
 
@@ -65,7 +65,7 @@ class Symptoms:
         except InputError:
             return
         self._calls[call.verb] += 1
-        got = read_outcome(call.verb, offer, Response(call.status, payload.reply, call.failure, call.error))
+        got = read_outcome(call.verb, offer, call.reply(payload.reply))
         self.left_a_choice |= len(got.feasible) > 1
         for kind, text in (*self._of_reply(call, got), *self._against_entry(call, offer)):
             self._counts[kind] += 1
@@ -90,21 +90,21 @@ class Symptoms:
         fix = _FIXES.get(got.failure) or _FIXES_FOR_FAILURES.get(got.failure, _SEE_LOG)
         code = got.failure if got.failure in _FIXES else "call-failed"
         if call.verb == "prioritize":
-            code = got.failure if got.failure == "fractional-score" else "prioritize-failed"
+            code = got.failure if got.failure == Failure.FRACTIONAL_SCORE else "prioritize-failed"
             effect = "kube-scheduler dropped all the scores without a word"
         elif self._entry and self._entry.config.ignorable:
             effect = "kube-scheduler skipped the extender, which is ignorable"
         else:
             effect = "the attempt failed"
         # An `Error` may be meant, as when bind refuses a node that has filled up.
-        severity = Severity.WARNING if got.failure == "error" else Severity.ERROR
+        severity = Severity.WARNING if got.failure == Failure.ERROR else Severity.ERROR
         yield _Kind(call.verb, code, severity, fix), f"{effect}: {got.error}"
 
     def _against_entry(self, call: Call, offer: Offer) -> Iterator[tuple[_Kind, str]]:
         if self._entry is None:
             return
         config, seconds = self._entry.config, call.duration_ms / 1000
-        if call.failure != "timeout" and seconds >= _NEAR_TIMEOUT * config.timeout:
+        if call.failure != Failure.TIMEOUT and seconds >= _NEAR_TIMEOUT * config.timeout:
             code, severity = (
                 ("timeout", Severity.ERROR) if seconds >= config.timeout else ("near-timeout", Severity.WARNING)
             )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from extender.errors import InputError
 from extender.schedconfig.extenders import ExtenderConfig, parse_extender, spelling
-from extender.schedconfig.layout import Steps
+from extender.schedconfig.layout import Steps, dotted
 from extender.schedconfig.reading import SchedulerConfig, extenders_key
 
 
@@ -27,14 +27,13 @@ class Finding(NamedTuple):
     steps: Steps = ()
 
     def as_json(self) -> dict[str, Any]:
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.steps)
         return {
             "code": self.code,
             "severity": "warning" if self.severity is Severity.WARNING else "error",
             "refused": self.severity is Severity.REFUSED,
             "file": self.file,
             "line": self.line,
-            "path": path.removeprefix("."),
+            "path": dotted(self.steps),
             "cause": self.cause,
             "fix": self.fix,
         }

@@ -1,15 +1,15 @@
 """What kube-scheduler refuses at start-up: first as it decodes its configuration, then as it validates it."""
 
-import base64
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from extender.doctor.findings import Finding, Place
-from extender.errors import InputError, suggestion
+from extender.errors import InputError, nearest
 from extender.model.duration import format_duration, parse_duration
 from extender.schedconfig.reading import POLICY
-from extender.schedconfig.schema import ARGUMENTS, CONFIGURATION, KIND, Shape
+from extender.schedconfig.schema import ARGUMENTS, CONFIGURATION, KIND, Shape, mistakes
 from extender.text import shortened
 
 API_VERSION = "kubescheduler.config.k8s.io/v1"
@@ -19,15 +19,6 @@ _GONE = {
     "healthzBindAddress": "Remove it, and use the flags --bind-address and --secure-port.",
     "metricsBindAddress": "Remove it, and use the flags --bind-address and --secure-port.",
     "extenders": "Move it to the top level; check its indentation.",
-}
-_EXPECTED = {
-    "string": "a string, in quotes",
-    "bool": "true or false, without quotes",
-    "int32": "a whole number of at most 32 bits, without quotes",
-    "int64": "a whole number, without quotes",
-    "float": "a number, without quotes",
-    "duration": "a duration with its unit, such as 30s",
-    "bytes": "the PEM text in base64, as from `base64 -w0`",
 }
 
 SAMPLE = "percentageOfNodesToScore"
@@ -61,43 +52,13 @@ def decoding_refusals(top: Place) -> Iterator[Finding]:
             yield from _check(entry / "args", ARGUMENTS.get(str((entry / "name").value), "any"))
 
 
-def _check(place: Place, shape: Shape) -> Iterator[Finding]:
-    value = place.value
-    if shape == "any" or (value is None and shape != "duration"):
-        return
-    if isinstance(shape, str):
-        if not _is(shape, value):
-            yield _wrong_type(place, _EXPECTED[shape], _as_duration(value) if shape == "duration" else "")
-    elif isinstance(shape, list):
-        if not isinstance(value, list):
-            yield _wrong_type(place, "a list, with `- ` before each item")
-        for item in place.items():
-            yield from _check(item, shape[0])
-    elif not isinstance(value, dict):
-        yield _wrong_type(place, "a mapping")
-    else:
-        for key in value:
-            yield from _check(place / key, shape[key]) if key in shape else [_unknown(place / key, key, shape)]
-
-
-def _is(kind: str, value: object) -> bool:
-    if kind in ("int32", "int64"):
-        limit = 2 ** (int(kind.removeprefix("int")) - 1)
-        return type(value) is int and -limit <= value < limit
-    if kind in ("bool", "float"):
-        return type(value) in ((bool,) if kind == "bool" else (int, float))
-    if kind == "bytes" and isinstance(value, list):
-        return all(type(each) is int and 0 <= each < 256 for each in value)
-    if not isinstance(value, str):
-        return False
-    try:
-        if kind == "duration":
-            parse_duration(value)
-        elif kind == "bytes":
-            base64.b64decode(re.sub(r"[\r\n]", "", value), validate=True)
-    except (InputError, ValueError):
-        return False
-    return True
+def _check(top: Place, shape: Shape) -> Iterator[Finding]:
+    for mistake in mistakes(top.value, shape, top.steps):
+        place = Place(top.config, mistake.steps)
+        if mistake.is_unknown:
+            yield _unknown(place, str(mistake.steps[-1]), mistake.shape)
+        else:
+            yield _wrong_type(place, mistake.expected, _as_duration(place.value) if mistake.shape == "duration" else "")
 
 
 def _as_duration(value: object) -> str:
@@ -112,9 +73,9 @@ def _wrong_type(place: Place, expected: str, example: str = "") -> Finding:
     return place.refusal("wrong-type", f"{shown} is not what this field takes.", f"Write {example or expected}.")
 
 
-def _unknown(place: Place, key: str, known: Mapping[str, Shape]) -> Finding:
-    nearest = suggestion(key, known).removeprefix("; did you mean ").removesuffix("?")
-    fix = _GONE.get(key) or (f"Write {nearest}." if nearest else f"Remove it. The fields here are {', '.join(known)}.")
+def _unknown(place: Place, key: str, known: Iterable[Any]) -> Finding:
+    meant = nearest(key, known)
+    fix = _GONE.get(key) or (f"Write {meant}." if meant else f"Remove it. The fields here are {', '.join(known)}.")
     return place.refusal("unknown-field", f"There is no field {key} here.", fix)
 
 

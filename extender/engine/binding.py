@@ -2,7 +2,9 @@
 
 import threading
 from contextlib import suppress
+from functools import partial
 
+from extender.engine.clock import Task
 from extender.engine.cycle import ActiveCycle
 from extender.engine.guard import AttemptError
 from extender.engine.waiting_pods import Wait
@@ -21,22 +23,22 @@ class Refused(AttemptError):
 
 
 class Binding:
-    """One attempt's hold on a node. It is listed in `active`, by pod UID, for as long as it holds it.
+    """One attempt's hold on a node. It is among the engine's `bindings` for as long as it holds it.
 
     Create it and call `reserve` and `permit` under the cache's lock, then `finish` without it.
     """
 
-    def __init__(self, cycle: ActiveCycle, node: Node, active: dict[str, "Binding"]) -> None:
+    def __init__(self, cycle: ActiveCycle, node: Node) -> None:
         self.cycle = cycle
         self.node = node
         self.wait: Wait | None = None
         self.committed = False
         """A binder has been called, so it is too late to cancel."""
         self.ended = threading.Event()
-        self._active = active
+        self._active = cycle.engine.bindings
         self._cancelled = ""
         self._assumption = cycle.cache.pods.assume(cycle.pod.placed_on(node.name, cycle.cache.needs.pod_annotations))
-        active[cycle.pod.uid] = self
+        self._active[cycle.pod.uid] = self
         cycle.record(Selection(node.name))
 
     def reserve(self) -> None:
@@ -59,16 +61,24 @@ class Binding:
             self._undo()
             raise
         if timeouts:
-            self.wait = Wait(self.cycle.pod, self.node.name, timeouts, self.cycle.clock)
+            self.wait = Wait(self.cycle.pod, self.node.name, timeouts, self.cycle.engine.clock)
 
-    def await_permit(self) -> None:
+    def when_permitted(self, task: Task) -> None:
+        """Run the task once `finish` need not wait. Meanwhile the pod holds no thread, so a gang can be any size."""
+        start = partial(self.cycle.engine.clock.run_async, task)
+        if self.wait:
+            self.wait.when_decided(start)
+        else:
+            start()
+
+    def _await_permit(self) -> None:
         if self.wait is not None and (rejection := self.wait.outcome()):
             self.cycle.record(HookRecord("wait_on_permit", rejection.plugin, rejection.status))
             self._undo()
             raise Refused("permit", rejection)
 
     def finish(self) -> None:
-        self.await_permit()
+        self._await_permit()
         try:
             self._run_all("pre_bind", locked=False)
             self._bind()

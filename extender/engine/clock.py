@@ -28,6 +28,9 @@ class Clock(Protocol):
     def now(self) -> float:
         """Seconds since some fixed moment."""
 
+    def wall(self) -> float:
+        """Seconds since 1970."""
+
     def call_later(self, seconds: float, task: Task) -> Timer:
         """Timers run one at a time, so the task must not block."""
 
@@ -38,7 +41,7 @@ class Clock(Protocol):
         """Finish the tasks of `run_async`, and drop the timers."""
 
 
-class _Agenda:
+class _Timers:
     """Timers by deadline, and in the order of their making among equals."""
 
     def __init__(self) -> None:
@@ -63,14 +66,17 @@ class RealClock:
     """Implements `Clock`. Its threads start on first use."""
 
     def __init__(self) -> None:
-        self._agenda = _Agenda()
+        self._timers = _Timers()
         self._changed = threading.Condition()
         self._ticker: threading.Thread | None = None
-        self._pool = ThreadPoolExecutor(MOST_TASKS, "beside")
+        self._pool = ThreadPoolExecutor(MOST_TASKS, "tasks")
         self._stopped = False
 
     def now(self) -> float:
         return time.monotonic()
+
+    def wall(self) -> float:
+        return time.time()
 
     def call_later(self, seconds: float, task: Task) -> Timer:
         with self._changed:
@@ -78,7 +84,7 @@ class RealClock:
                 self._ticker = threading.Thread(target=self._tick, name="timers", daemon=True)
                 self._ticker.start()
             self._changed.notify()
-            return self._agenda.add(self.now() + seconds, task)
+            return self._timers.add(self.now() + seconds, task)
 
     def run_async(self, task: Task) -> None:
         with self._changed:
@@ -96,11 +102,11 @@ class RealClock:
             with self._changed:
                 if self._stopped:
                     return
-                deadline = self._agenda.next_deadline()
+                deadline = self._timers.next_deadline()
                 if deadline is None or deadline > self.now():
                     self._changed.wait(None if deadline is None else min(deadline - self.now(), threading.TIMEOUT_MAX))
                     continue
-                task = self._agenda.pop()
+                task = self._timers.pop()
             if task:
                 _logging_failure(task)
 
@@ -109,28 +115,32 @@ class VirtualClock:
     """Implements `Clock`. Nothing runs, and no time passes, until `step` or `advance` is called."""
 
     def __init__(self) -> None:
-        self._agenda = _Agenda()
+        self._timers = _Timers()
         self._now = 0.0
+        self._epoch = time.time()
 
     def now(self) -> float:
         return self._now
 
+    def wall(self) -> float:
+        return self._epoch + self._now
+
     def call_later(self, seconds: float, task: Task) -> Timer:
-        return self._agenda.add(self._now + max(seconds, 0), task)
+        return self._timers.add(self._now + max(seconds, 0), task)
 
     def run_async(self, task: Task) -> None:
         self.call_later(0, task)
 
     def stop(self) -> None:
-        self._agenda = _Agenda()
+        self._timers = _Timers()
 
     def step(self, until: float) -> bool:
         """Move to the next timer and run it, unless there is none up to that moment."""
-        deadline = self._agenda.next_deadline()
+        deadline = self._timers.next_deadline()
         if deadline is None or deadline > until:
             return False
         self._now = deadline
-        if task := self._agenda.pop():
+        if task := self._timers.pop():
             task()
         return True
 

@@ -1,21 +1,21 @@
 """Profiles, a cluster, and the attempts that hold a node."""
 
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from extender.cluster.backend import Backend
+from extender.cluster.memory import MemoryCluster
 from extender.engine.binding import Binding
 from extender.engine.clock import Clock, RealClock
 from extender.engine.cycle import ActiveCycle
-from extender.engine.guard import AttemptError, HookTimes, describe, plugin_failure
+from extender.engine.guard import AttemptError, InvalidPodError, PluginGuard, setting_up
 from extender.engine.handle import EngineHandle
 from extender.engine.nominator import Nominator
 from extender.engine.preemptions import Preemptions
 from extender.engine.profile import Profile
 from extender.errors import InputError
 from extender.framework.plugin import Plugin
-from extender.framework.records import Recorder
+from extender.framework.records import Recorder, discard
 from extender.model.pod import Pod, PodInfo
 
 _STOPPING = "kube-extender is shutting down"
@@ -28,24 +28,31 @@ class Engine:
         self.cache = backend.cache
         self.bindings: dict[str, Binding] = {}
         self.clock = clock or RealClock()
-        self.nominator = Nominator()
+        self.cache.pods.now = self.clock.now
+        self.guard = PluginGuard()
+        self.nominator = Nominator(self.cache)
         self.preemptions = Preemptions(backend, self.bindings, self.clock)
-        self.handle = EngineHandle(backend, self.bindings, self.clock, self.nominator, self.preemptions)
-        self.hook_times: HookTimes | None = None
-        """Hooks are timed only if this is set."""
+        self.handle = EngineHandle(self)
         self._started: list[Plugin] = []
         self._stopping = False
         self.cache.listeners.append(self._on_change)
+
+    @property
+    def memory(self) -> MemoryCluster:
+        """For whoever made the engine from manifests, and goes on to change them."""
+        assert isinstance(self.backend, MemoryCluster)
+        return self.backend
 
     def start(self) -> None:
         self.backend.start()
         for plugin in (plugin for profile in self.profiles.values() for plugin in profile.plugins):
             plugin.handle = self.handle
             try:
-                plugin.start(self.handle)
-            except (Exception, SystemExit) as error:
+                with setting_up(f"plugin {plugin.name} failed in start"):
+                    plugin.start(self.handle)
+            except InputError:
                 self.stop()
-                raise InputError(f"plugin {plugin.name} failed in start: {describe(error)}") from None
+                raise
             self._started.append(plugin)
 
     def drain(self) -> None:
@@ -61,10 +68,8 @@ class Engine:
         self.clock.stop()
         while self._started:
             plugin = self._started.pop()
-            try:
+            with suppress(AttemptError), self.guard.running(plugin.name, "stop", locked=False):
                 plugin.stop()
-            except Exception as error:
-                plugin_failure(plugin.name, "stop", error)
         self.backend.stop()
 
     def unready(self) -> str:
@@ -75,22 +80,22 @@ class Engine:
         if len(self.profiles) == 1:
             return next(iter(self.profiles.values()))
         if pod.scheduler_name not in self.profiles:
-            raise AttemptError(f"no profile is named {pod.scheduler_name}; there are {', '.join(self.profiles)}")
+            raise InvalidPodError(f"no profile is named {pod.scheduler_name}; there are {', '.join(self.profiles)}")
         return self.profiles[pod.scheduler_name]
 
-    def new_cycle(self, pod: Pod, record: Recorder) -> ActiveCycle:
+    def new_cycle(self, pod: Pod, record: Recorder = discard) -> ActiveCycle:
         if reason := self.unready():
             raise AttemptError(reason)
         if pod.defect:
-            raise AttemptError(f"the pod is invalid: {pod.defect}")
-        return ActiveCycle(pod, self.profile_for(pod), self.cache, self.clock, record, self.hook_times)
+            raise InvalidPodError(f"the pod is invalid: {pod.defect}")
+        return ActiveCycle(self, self.nominator.as_nominated(pod), self.profile_for(pod), record)
 
     @contextmanager
     def locked(self, pod: Pod) -> Iterator[None]:
         """Hold the cluster still. A pod that is counted already, by an earlier attempt, must not crowd itself out."""
         with self.cache.lock:
             pods = self.cache.pods
-            pods.expire(time.monotonic())
+            pods.expire(self.clock.now())
             if pod.uid in pods.placed:
                 with pods.overlay([pod.uid]):
                     yield

@@ -24,6 +24,8 @@ class PostFiltered(NamedTuple):
     nominated: str | None
     """Empty to clear the pod's nomination, and None to leave it."""
     message: str
+    victims: Sequence[PodInfo] = ()
+    """Chosen, and not yet evicted."""
 
 
 def run_pre_filter(cycle: ActiveCycle) -> None:
@@ -77,12 +79,10 @@ def run_filter(cycle: ActiveCycle, nodes: Nodes) -> FilterRecord:
         plugins.append(plugin.name)
         for rejection in _rejections(cycle, plugin, remaining):
             reject(Verdict(plugin.name, rejection.status, len(plugins) - 1), rejection.positions)
-    record = FilterRecord(nodes.names, plugins, verdicts, outcomes)
-    cycle.record(record)
-    return record
+    return FilterRecord(nodes.names, plugins, verdicts, outcomes)
 
 
-def filter_one(cycle: ActiveCycle, node_name: str) -> Verdict:
+def _filter_one(cycle: ActiveCycle, node_name: str) -> Verdict:
     record = run_filter(cycle, cycle.cluster.select([node_name]))
     if not record.node_names:
         return Verdict("", UNKNOWN_NODE)
@@ -165,7 +165,7 @@ def dry_run(cycle: ActiveCycle, node: Node, without: Sequence[PodInfo], adding: 
     with pods.overlay(leaving, arriving):
         for plugin in trial.profile.at["pre_filter"] if changes else ():
             _catch_up(trial, plugin, changes)
-        return filter_one(trial, node.name)
+        return _filter_one(trial, node.name)
 
 
 def review_victims(cycle: ActiveCycle, node: Node, victims: Sequence[PodInfo]) -> Verdict | None:

@@ -3,10 +3,13 @@
 import logging
 import threading
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from time import perf_counter
 from types import TracebackType
 
-from extender.errors import ClusterError, InputError
+from extender.errors import ClusterError, InputError, InvalidPod, is_interrupt
 
 log = logging.getLogger(__name__)
 
@@ -19,15 +22,70 @@ class AttemptError(Exception):
     """The attempt cannot go on. The text is what the pod's owner will read."""
 
 
-def plugin_failure(plugin: str, hook: str, error: BaseException) -> AttemptError:
-    """Log the error with the plugin's own part of the traceback, and return it in one line."""
-    place = " ".join([hook, *(note for note in getattr(error, "__notes__", ()) if note.startswith("on node "))])
-    failure = AttemptError(f"plugin {plugin} failed in {place}: {describe(error)}")
-    if isinstance(error, AttemptError | InputError | ClusterError):
-        log.warning("%s", failure)
-    else:
-        log.error("%s", failure, exc_info=(type(error), error, _from_user_code(error.__traceback__)))
-    return failure
+class InvalidPodError(AttemptError):
+    """The fault is in the pod, so no retry will mend it."""
+
+
+class PluginGuard:
+    """Any thread may read it, without a lock."""
+
+    def __init__(self) -> None:
+        self.current: PluginCall | None = None
+        """The call that holds the cycle. The hooks of its dry runs do not take its place."""
+        self.turns = 0
+        """How many calls have held the cycle."""
+        self.listener: Callable[[str, str, float, bool], None] | None = None
+        """Told the plugin, the hook, the seconds that it took, and whether it failed."""
+
+    def running(self, plugin: str, hook: str, *, locked: bool = True) -> "PluginCall":
+        return PluginCall(self, plugin, hook, locked)
+
+
+class PluginCall:
+    """Wraps a call and the reading of its result. Anything that goes wrong, even `sys.exit`, is an AttemptError."""
+
+    __slots__ = ("_began", "_guard", "_locked", "hook", "plugin", "thread")
+
+    def __init__(self, guard: PluginGuard, plugin: str, hook: str, locked: bool) -> None:
+        self._guard, self.plugin, self.hook, self._locked = guard, plugin, hook, locked
+
+    def __enter__(self) -> None:
+        guard = self._guard
+        if self._locked and guard.current is None:
+            self.thread = threading.get_ident()
+            guard.current = self
+            guard.turns += 1
+        self._began = perf_counter()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        guard = self._guard
+        if guard.current is self:
+            guard.current = None
+        if guard.listener:
+            guard.listener(self.plugin, self.hook, perf_counter() - self._began, error is not None)
+        if error is not None and not is_interrupt(error):
+            raise self._failure(error) from None
+
+    def _failure(self, error: BaseException) -> AttemptError:
+        """Log the error with the plugin's own part of the traceback, and return it in one line."""
+        notes = (note for note in getattr(error, "__notes__", ()) if note.startswith("on node "))
+        message = f"plugin {self.plugin} failed in {' '.join([self.hook, *notes])}: {describe(error)}"
+        if isinstance(error, AttemptError | InputError | ClusterError):
+            log.warning("%s", message)
+        else:
+            log.error("%s", message, exc_info=(type(error), error, _from_user_code(error.__traceback__)))
+        return (InvalidPodError if isinstance(error, InvalidPod | InvalidPodError) else AttemptError)(message)
+
+
+@contextmanager
+def setting_up(failure: str) -> Iterator[None]:
+    """The same for code that runs before any pod, where a failure is bad input that ends start-up."""
+    try:
+        yield
+    except BaseException as error:
+        if is_interrupt(error):
+            raise
+        raise InputError(f"{failure}: {describe(error)}") from None
 
 
 def describe(error: BaseException) -> str:
@@ -46,39 +104,3 @@ def _from_user_code(trace: TracebackType | None) -> TracebackType | None:
     while trace is not None and trace.tb_frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         trace = trace.tb_next
     return trace
-
-
-class HookTotals:
-    __slots__ = ("failures", "runs", "seconds")
-
-    def __init__(self) -> None:
-        self.runs = 0
-        self.seconds = 0.0
-        self.failures = 0
-
-
-class HookTimes:
-    """Any thread may read it, without a lock."""
-
-    def __init__(self) -> None:
-        self.current: tuple[str, str] | None = None
-        """The plugin and the hook that hold the cycle. The hooks of its dry runs do not take its place."""
-        self.turns = 0
-        """How many hooks have held the cycle."""
-        self.totals: dict[tuple[str, str], HookTotals] = {}
-        """By plugin and hook."""
-        self._lock = threading.Lock()
-
-    def add(self, hook: tuple[str, str], seconds: float, failed: bool) -> None:
-        """The caller holds the cache's lock."""
-        if (totals := self.totals.get(hook)) is None:
-            totals = self.totals[hook] = HookTotals()
-        totals.runs += 1
-        totals.seconds += seconds
-        if failed:
-            totals.failures += 1
-
-    def add_concurrent(self, hook: tuple[str, str], seconds: float, failed: bool) -> None:
-        """For the hooks that run without the cache's lock."""
-        with self._lock:
-            self.add(hook, seconds, failed)

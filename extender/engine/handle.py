@@ -2,74 +2,61 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from extender.cluster.backend import Backend
-from extender.engine.binding import Binding
-from extender.engine.clock import Clock
 from extender.engine.cycle import ActiveCycle
-from extender.engine.filtering import dry_run, review_victims
-from extender.engine.guard import plugin_failure
-from extender.engine.nominator import Nominator
-from extender.engine.preemptions import Preemptions
+from extender.engine.filtering import review_victims
+from extender.engine.guard import AttemptError
+from extender.engine.steps import try_node
 from extender.engine.waiting_pods import Wait
 from extender.framework.cycle import Cycle
 from extender.framework.status import Status
 from extender.model.node import Node
 from extender.model.pod import Pod, PodInfo
 
+if TYPE_CHECKING:
+    from extender.engine.engine import Engine
+
 
 class EngineHandle:
     """Implements `Handle`."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        bindings: Mapping[str, Binding],
-        clock: Clock,
-        nominations: Nominator,
-        preemptions: Preemptions,
-    ) -> None:
+    def __init__(self, engine: "Engine") -> None:
         self.activators: list[Callable[[Iterable[PodInfo]], None]] = []
         """The standalone scheduler's queue, if there is one."""
-        self.cluster = backend.cache.view
-        self._backend = backend
-        self._cache = backend.cache
-        self._bindings = bindings
-        self._clock = clock
-        self._nominator = nominations
-        self._preemptions = preemptions
+        self.cluster = engine.cache.view
+        self._engine = engine
+        self._cache = engine.cache
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str] | None = None) -> None:
-        self._backend.bind(pod, node_name, annotations or {})
+        self._engine.backend.bind(pod, node_name, annotations or {})
         if annotations:
             with self._cache.lock:
                 if reserved := self._cache.pods.placed.get(pod.uid):
                     self._amend(reserved.annotated(annotations))
 
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> None:
-        self._amend(self._backend.patch_pod(pod, patch))
+        self._amend(self._engine.backend.patch_pod(pod, patch))
 
     def evict(self, pod: PodInfo, *, preempted_by: Pod | None = None) -> None:
         if preempted_by is None:
-            self._backend.evict(pod)
+            self._engine.backend.evict(pod)
         else:
-            self._preemptions.begin(pod, preempted_by)
+            self._engine.preemptions.begin(pod, preempted_by)
 
     def now(self) -> float:
-        return self._clock.now()
+        return self._engine.clock.now()
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> None:
         def call() -> None:
-            with self._cache.lock:
-                try:
-                    callback()
-                except Exception as error:
-                    plugin_failure(getattr(callback, "__qualname__", "code"), "call_later", error)
+            owner = getattr(callback, "__qualname__", "code")
+            with self._cache.lock, suppress(AttemptError), self._engine.guard.running(owner, "call_later"):
+                callback()
 
         if not 0 <= seconds < math.inf:
             raise ValueError(f"a delay must be finite and 0 seconds or more, not {seconds!r}")
-        self._clock.call_later(seconds, call)
+        self._engine.clock.call_later(seconds, call)
 
     def activate(self, pods: Iterable[PodInfo]) -> None:
         for activate in self.activators:
@@ -77,16 +64,16 @@ class EngineHandle:
 
     def nominated_pods(self, node_name: str) -> list[Pod]:
         with self._cache.lock:
-            return self._nominator.on(node_name)
+            return self._engine.nominator.on(node_name)
 
     def waiting_pod(self, uid: str) -> Wait | None:
         with self._cache.lock:
-            binding = self._bindings.get(uid)
+            binding = self._engine.bindings.get(uid)
             return binding.wait if binding and binding.wait and binding.wait.pending_plugins else None
 
     def waiting_pods(self) -> list[Wait]:
         with self._cache.lock:
-            return [each.wait for each in self._bindings.values() if each.wait and each.wait.pending_plugins]
+            return [each.wait for each in self._engine.bindings.values() if each.wait and each.wait.pending_plugins]
 
     def review_victims(self, cycle: Cycle, node: Node, victims: Sequence[PodInfo]) -> Status:
         assert isinstance(cycle, ActiveCycle)
@@ -100,14 +87,8 @@ class EngineHandle:
         self, cycle: Cycle, node: Node, *, without: Iterable[PodInfo] = (), adding: Iterable[PodInfo] = ()
     ) -> Status:
         assert isinstance(cycle, ActiveCycle)
-        leaving, arriving = list(without), list(adding)
         with self._cache.lock:
-            if nominees := self._nominator.ahead_of(cycle.pod, node.name):
-                crowded = dry_run(cycle, node, leaving, [*arriving, *nominees]).status
-                if not crowded.is_success:
-                    return crowded
-            # Nominees may never arrive, so the pod's affinity cannot rest on them.
-            return dry_run(cycle, node, leaving, arriving).status
+            return try_node(cycle, node, list(without), list(adding)).status
 
     def _amend(self, pod: PodInfo) -> None:
         """Show a write to a reserved pod at once; the next cycle may come before the watch does."""

@@ -10,11 +10,12 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from extender.engine.guard import describe
+from extender.engine.guard import setting_up
 from extender.errors import InputError, suggestion
 from extender.framework.plugin import HOOKS, Plugin
 
 ENTRY_POINT_GROUP = "kube_extender.plugins"
+_LOADING = "loading it failed"
 
 
 class Catalog:
@@ -42,19 +43,15 @@ class Catalog:
     def find(self, spec: str, folder: Path = Path()) -> type[Plugin]:
         if spec in self._known:
             return self._known[spec]
-        try:
-            found = self._load(spec, folder)
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(f"loading it failed: {describe(error)}") from None
+        found = self._load(spec, folder)
         if not (inspect.isclass(found) and issubclass(found, Plugin)) or found is Plugin:
             raise InputError(f"{spec} is not a subclass of extender.Plugin")
         return self.add(found)
 
     def _load(self, spec: str, folder: Path) -> object:
         if spec in self._entry_points:
-            return self._entry_points[spec].load()
+            with setting_up(_LOADING):
+                return self._entry_points[spec].load()
         if spec in self.unavailable:
             raise InputError(f"{spec} cannot be used: {self.unavailable[spec]}")
         source, colon, name = spec.rpartition(":")
@@ -85,19 +82,21 @@ class Catalog:
             assert spec is not None and spec.loader is not None
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
             _search_last(path.resolve().parent)
-            spec.loader.exec_module(module)
+            with setting_up(_LOADING):
+                spec.loader.exec_module(module)
             self._files[path.resolve()] = module
         return module
 
 
 def _module(name: str) -> ModuleType:
     _search_last(Path.cwd())
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise InputError(f"there is no module {name}; for a file, write {name}.py:Class") from None
-        raise
+    with setting_up(_LOADING):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+    raise InputError(f"there is no module {name}; for a file, write {name}.py:Class")
 
 
 def _search_last(folder: Path) -> None:

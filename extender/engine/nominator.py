@@ -1,30 +1,38 @@
 """Pending pods for which room is held on a node."""
 
+from collections.abc import Callable
+from typing import Any
+
+from extender.cluster.cache import Cache
+from extender.cluster.memory import merge_patch
 from extender.model.pod import Pod, PodInfo
 
 
 class Nominator:
-    """The caller holds the cache's lock. Only the standalone scheduler nominates."""
+    """It goes by each pod's `nominatedNodeName`, until we decide that ourselves. The caller holds the cache's lock."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Cache) -> None:
         self.by_node: dict[str, dict[str, Pod]] = {}
+        self.listeners: list[Callable[[PodInfo, str, bool], None]] = []
+        """Told of a pod, the node where its room is free again, and whether a pod of higher priority took it."""
+        self._cache = cache
         self._nodes: dict[str, str] = {}
+        self._decided: set[str] = set()
+        """The pods whose status is only an echo of what we know better."""
+        self.follow()
+        cache.listeners.append(self._on_change)
+
+    def follow(self, counts: Callable[[Pod], bool] = lambda pod: True) -> None:
+        """Start again from what the cluster shows, and from now on hold room only for these pods."""
+        self._counts = counts
+        self.by_node.clear()
+        self._nodes.clear()
+        self._decided.clear()
+        for pod in self._cache.pods.pending.values():
+            self._on_change("Pod", None, pod)
 
     def node_of(self, uid: str) -> str:
         return self._nodes.get(uid, "")
-
-    def set(self, pod: Pod, node_name: str) -> None:
-        """An empty name clears the nomination."""
-        self.clear(pod.uid)
-        if node_name:
-            self._nodes[pod.uid] = node_name
-            self.by_node.setdefault(node_name, {})[pod.uid] = pod
-
-    def clear(self, uid: str) -> None:
-        if node_name := self._nodes.pop(uid, ""):
-            del self.by_node[node_name][uid]
-            if not self.by_node[node_name]:
-                del self.by_node[node_name]
 
     def on(self, node_name: str) -> list[Pod]:
         return list(self.by_node.get(node_name, {}).values())
@@ -32,3 +40,51 @@ class Nominator:
     def ahead_of(self, pod: PodInfo, node_name: str) -> list[Pod]:
         """The nominees whose room this pod must leave free."""
         return [each for each in self.on(node_name) if each.priority >= pod.priority and each.uid != pod.uid]
+
+    def as_nominated(self, pod: Pod) -> Pod:
+        """The pod as it will be once our own writes to its status have come back."""
+        if pod.uid not in self._decided or (node_name := self.node_of(pod.uid)) == pod.nominated_node_name:
+            return pod
+        return Pod.parse(merge_patch(pod.raw, {"status": {"nominatedNodeName": node_name or None}}))
+
+    def nominate(self, pod: Pod, node_name: str) -> None:
+        """Hold room for the pod there, or with an empty name nowhere. Nominees of lower priority lose theirs."""
+        if node_name or pod.uid in self._nodes:
+            self._decided.add(pod.uid)
+            self._set(pod, node_name)
+        for other in self.on(node_name):
+            if other.priority < pod.priority:
+                self.withdraw(other, displaced=True)
+
+    def withdraw(self, pod: PodInfo, keeping: str = "", *, displaced: bool = False) -> None:
+        """End the pod's nomination. Its room is free again, unless it is on the node that the pod is `keeping`."""
+        if pod.uid in self._nodes:
+            self._decided.add(pod.uid)
+            self._clear(pod, keeping, displaced)
+
+    def _set(self, pod: Pod, node_name: str) -> None:
+        self._clear(pod, keeping=node_name)
+        if node_name:
+            self._nodes[pod.uid] = node_name
+            self.by_node.setdefault(node_name, {})[pod.uid] = pod
+
+    def _clear(self, pod: PodInfo, keeping: str, displaced: bool = False) -> None:
+        if node_name := self._nodes.pop(pod.uid, ""):
+            del self.by_node[node_name][pod.uid]
+            if not self.by_node[node_name]:
+                del self.by_node[node_name]
+            for listener in self.listeners if node_name != keeping else ():
+                listener(pod, node_name, displaced)
+
+    def _on_change(self, kind: str, old: Any, new: Any) -> None:
+        if kind != "Pod":
+            return
+        if not isinstance(new, Pod) or new.node_name or new.terminating or not self._counts(new):
+            self._decided.discard((new or old).uid)
+            self._clear(new or old, keeping=new.node_name if new else "")
+        elif new.uid in self._decided:
+            self._set(new, self.node_of(new.uid))
+        else:
+            # A gated pod is not on its way anywhere, and an assumed one holds its room itself.
+            idle = new.scheduling_gates or new.uid in self._cache.pods.placed
+            self._set(new, "" if idle else new.nominated_node_name)

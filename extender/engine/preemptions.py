@@ -1,7 +1,8 @@
 """Removing victims, outside the cycle that chose them."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from extender.cluster.backend import Backend
 from extender.engine.binding import Binding
@@ -20,12 +21,25 @@ class Preemptions:
         self._bindings = bindings
         self._clock = clock
         self._victims: dict[str, set[str]] = {}
+        self._collected: list[PodInfo] | None = None
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[PodInfo]]:
+        """Only list the victims that plugins name meanwhile. The caller holds the cache's lock."""
+        self._collected = []
+        try:
+            yield self._collected
+        finally:
+            self._collected = None
 
     def under_way(self, preemptor_uid: str) -> bool:
         return preemptor_uid in self._victims
 
     def begin(self, victim: PodInfo, preemptor: Pod) -> None:
         with self._backend.cache.lock:
+            if self._collected is not None:
+                self._collected.append(victim)
+                return
             victims = self._victims.setdefault(preemptor.uid, set())
             if victim.uid in victims:
                 return

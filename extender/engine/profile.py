@@ -1,18 +1,21 @@
 """The plugins that run for one scheduler name, put together by kube-scheduler's rules."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from marshmallow import ValidationError
 
 from extender.cluster.cache import reads_placed_pods
-from extender.engine.guard import describe
+from extender.engine.guard import setting_up
 from extender.engine.loading import Catalog
 from extender.errors import InputError, field_errors, suggestion
 from extender.framework.plugin import Plugin
 from extender.schedconfig.profiles import PluginEntry, PluginSet, ProfileConfig
 from extender.schedconfig.schema import MULTI_POINT, POINTS
+
+log = logging.getLogger(__name__)
 
 # A plugin with only the second hook still belongs at the first's extension point.
 _COMPANIONS = {"reserve": "unreserve"}
@@ -58,7 +61,7 @@ class _Builder:
     def build(self, base: Sequence[PluginEntry], added: Sequence[PluginEntry]) -> Profile:
         # Files and modules are loaded first, so that any other entry can name their classes.
         extra = self._named(added)
-        enabled = {point: self._named(each.enabled) for point, each in self._config.points.items()}
+        enabled = {point: self._named(self._ported(each.enabled)) for point, each in self._config.points.items()}
         common = self._multi_point(self._named(base), enabled.get(MULTI_POINT, {}), extra)
         entries = {hook: self._at_point(point, common, enabled.get(point, {})) for point, hook in POINTS.items()}
         names = dict.fromkeys([*common, *(name for at_point in entries.values() for name in at_point)])
@@ -68,7 +71,25 @@ class _Builder:
         weights = {name: entry.weight or 1 for name, entry in entries["score"].items()}
         return Profile(self._config.scheduler_name, list(plugins.values()), at, weights)
 
-    def _named(self, entries: Sequence[PluginEntry]) -> dict[str, PluginEntry]:
+    def _ported(self, entries: Sequence[PluginEntry]) -> Iterator[PluginEntry]:
+        for entry in entries:
+            if entry.name in self._catalog.unavailable and entry.name not in self._catalog.names:
+                log.warning("%s: %s is skipped: %s", entry.origin, entry.name, self._catalog.unavailable[entry.name])
+            else:
+                yield entry
+
+    def _present(self, entries: Sequence[PluginEntry], action: str) -> Iterator[tuple[str, PluginEntry]]:
+        """kube-scheduler lets a profile mention a plugin that it lacks. The warning is for when that is a typo."""
+        for entry in entries:
+            if entry.name == "*":
+                yield entry.name, entry
+            elif ":" in entry.name or entry.name.endswith(".py") or entry.name in self._catalog.names:
+                yield self._find(entry).name, entry
+            elif entry.name not in self._catalog.unavailable:
+                hint = suggestion(entry.name, self._catalog.names)
+                log.warning("%s: there is no plugin named %s to %s%s", entry.origin, entry.name, action, hint)
+
+    def _named(self, entries: Iterable[PluginEntry]) -> dict[str, PluginEntry]:
         named: dict[str, PluginEntry] = {}
         for entry in entries:
             cls = self._find(entry)
@@ -85,10 +106,7 @@ class _Builder:
             raise InputError(f"{entry.origin}: {error}") from None
 
     def _disabled(self, point: str) -> set[str]:
-        return {
-            entry.name if entry.name == "*" or entry.name in self._catalog.unavailable else self._find(entry).name
-            for entry in self._config.points.get(point, PluginSet()).disabled
-        }
+        return {name for name, _ in self._present(self._config.points.get(point, PluginSet()).disabled, "disable")}
 
     def _multi_point(
         self, base: dict[str, PluginEntry], own: dict[str, PluginEntry], extra: dict[str, PluginEntry]
@@ -119,15 +137,9 @@ class _Builder:
 
     def _instantiate(self, names: list[str]) -> dict[str, Plugin]:
         configs: dict[str, PluginEntry] = {}
-        for entry in self._config.plugin_config:
-            if entry.name in self._catalog.unavailable and entry.name not in self._classes:
-                continue
-            if ":" not in entry.name and entry.name not in self._catalog.names:
-                hint = suggestion(entry.name, self._catalog.names) or "; enable it, or load it with --plugin"
-                raise InputError(f"{entry.origin}: there is no plugin named {entry.name}{hint}")
-            cls = self._find(entry)
-            if configs.setdefault(cls.name, entry) is not entry:
-                raise InputError(f"{entry.origin}: {cls.name} is configured twice")
+        for name, entry in self._present(self._config.plugin_config, "configure"):
+            if configs.setdefault(name, entry) is not entry:
+                raise InputError(f"{entry.origin}: {name} is configured twice")
         return {name: _create(self._classes[name], configs.get(name), self._ready.get(name)) for name in names}
 
 
@@ -136,14 +148,14 @@ def _create(cls: type[Plugin], config: PluginEntry | None, ready: Plugin | None)
         raise InputError(f"{config.origin}: {cls.name} was given as an instance, which has its arguments already")
     origin = f"{config.origin}.args" if config else f"{cls.name}: pluginConfig args"
     args = {key: value for key, value in (config.args if config else {}).items() if key not in ("apiVersion", "kind")}
-    try:
-        if ready is None:
-            return cls.from_args(args)
-        ready.validate()
-        return ready
-    except ValidationError as error:
-        raise InputError(field_errors({error.field_name: error.messages}, origin)) from None
-    except ValueError as error:
-        raise InputError(f"{origin}: {error}") from None
-    except Exception as error:
-        raise InputError(f"plugin {cls.name} could not be created: {describe(error)}") from None
+    with setting_up(f"plugin {cls.name} could not be created"):
+        try:
+            if ready is None:
+                return cls.from_args(args)
+            ready.validate()
+            return ready
+        except ValidationError as error:
+            problem = field_errors({error.field_name: error.messages}, origin)
+        except ValueError as error:
+            problem = f"{origin}: {error}"
+    raise InputError(problem)

@@ -16,20 +16,18 @@ from extender.framework.status import Code, Status
 MAX_NODE_SCORE = 100
 
 
-def run_pre_score(cycle: ActiveCycle, nodes: Nodes) -> set[Plugin]:
-    """The plugins that will not score this pod."""
-    skipped = set()
+def run_pre_score(cycle: ActiveCycle, nodes: Nodes) -> None:
+    cycle.not_scoring.clear()
     for plugin in cycle.profile.at["pre_score"]:
         status = cycle.run(plugin, "pre_score", nodes, also=(Code.SKIP,))
         if status.is_rejected:
             raise AttemptError(f"plugin {plugin.name} failed in pre_score: {status.message}")
         if status.code == Code.SKIP:
-            skipped.add(plugin)
-    return skipped
+            cycle.not_scoring.add(plugin)
 
 
-def run_score(cycle: ActiveCycle, nodes: Nodes, skipped: set[Plugin]) -> ScoreRecord:
-    plugins = [plugin for plugin in cycle.profile.at["score"] if plugin not in skipped]
+def run_score(cycle: ActiveCycle, nodes: Nodes) -> ScoreRecord:
+    plugins = [plugin for plugin in cycle.profile.at["score"] if plugin not in cycle.not_scoring]
     record = ScoreRecord(nodes.names, [_score(cycle, plugin, nodes) for plugin in plugins])
     cycle.record(record)
     return record
@@ -49,23 +47,29 @@ def on_scale(total: NDArray[np.int64], weights: Mapping[str, int], top: int) -> 
 
 
 def _score(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> PluginScores:
+    normalizes = plugin.implements("normalize_score")
     with cycle.running(plugin, "score"):
         raw = _numbers(plugin.score_nodes(cycle, nodes), nodes)
-    unreadable = nodes.named(cycle.unreadable[plugin]) if plugin in cycle.unreadable else None
-    if unreadable is not None:
+        names = {*cycle.unreadable.get(plugin, ()), *cycle.cache.view.columns.failures}
+        unreadable = nodes.named(names).nonzero()[0] if names else slice(0)
         raw[unreadable] = 0
-    normalizes = plugin.implements("normalize_score")
-    with cycle.running(plugin, "normalize_score") if normalizes else cycle.checking(plugin, "score"):
-        scores = _numbers(plugin.normalize_score(cycle, nodes, raw.copy()), nodes) if normalizes else raw
-        if unreadable is not None:
+        if not normalizes:
+            final = _in_range(raw, nodes, "; keep scores in that range, or add a normalize_score hook")
+    if normalizes:
+        with cycle.running(plugin, "normalize_score"):
+            scores = _numbers(plugin.normalize_score(cycle, nodes, raw.copy()), nodes)
             scores[unreadable] = 0
-        if scores.dtype.kind == "f":
-            scores = np.floor(scores + 0.5)
-        if len(scores) and not (scores.min() >= 0 and scores.max() <= MAX_NODE_SCORE):
-            first = int(np.argmin((scores >= 0) & (scores <= MAX_NODE_SCORE)))
-            advice = "" if normalizes else "; keep scores in that range, or add a normalize_score hook"
-            raise AttemptError(f"node {nodes[first].name} scored {scores[first]:g}, which is not from 0 to 100{advice}")
-    return PluginScores(plugin.name, cycle.profile.weights[plugin.name], raw, scores.astype(np.uint8))
+            final = _in_range(scores, nodes, "")
+    return PluginScores(plugin.name, cycle.profile.weights[plugin.name], raw, final)
+
+
+def _in_range(scores: NDArray[Any], nodes: Nodes, advice: str) -> NDArray[np.uint8]:
+    if scores.dtype.kind == "f":
+        scores = np.floor(scores + 0.5)
+    if len(scores) and not (scores.min() >= 0 and scores.max() <= MAX_NODE_SCORE):
+        first = int(np.argmin((scores >= 0) & (scores <= MAX_NODE_SCORE)))
+        raise AttemptError(f"node {nodes[first].name} scored {scores[first]:g}, which is not from 0 to 100{advice}")
+    return scores.astype(np.uint8)
 
 
 def _numbers(result: object, nodes: Nodes) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from extender.framework.records import EntryRecord, Note
 from extender.recording.calllog.call import Call, Payload
 from extender.results.annotations import ANNOTATION_PREFIX, render
 from extender.text import visible
-from extender.wire.outcome import Offer, Response, read_offer, read_outcome
+from extender.wire.outcome import Offer, read_offer, read_outcome
 from extender.wire.protocol import EXTENDER_NAME
 
 _Kind = TypeVar("_Kind")
@@ -30,9 +30,7 @@ class RecordedCall:
             self.offer = read_offer(call.verb, payload.request)
         except InputError:
             self.offer = Offer([], True)
-        self.outcome = read_outcome(
-            call.verb, self.offer, Response(call.status, payload.reply, call.failure, call.error)
-        )
+        self.outcome = read_outcome(call.verb, self.offer, call.reply(payload.reply))
         self.error = call.error or self.outcome.error or self.outcome.failure
 
     def records(self, kind: type[_Kind]) -> list[_Kind]:

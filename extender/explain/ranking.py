@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from extender.engine.scoring import MAX_NODE_SCORE
 from extender.explain.calls import RecordedCall
 from extender.explain.model import NodeResult, Score, Scorer
 from extender.framework.records import SchedulerRecord, ScoreRecord
-from extender.wire.outcome import MAX_SCORE
-
-_TOP_PLUGIN_SCORE = 100
-_EXTENDER_SCALE = _TOP_PLUGIN_SCORE // MAX_SCORE
+from extender.wire.protocol import MAX_EXTENDER_SCORE, SCORE_SCALE
 
 
 class _Column(NamedTuple):
@@ -43,16 +41,16 @@ class Ranking:
         sent = step.outcome.scores
         weight = step.entry.weight if step.entry else 1
         if not step.is_ours:
-            factor = weight * _EXTENDER_SCALE
+            factor = weight * SCORE_SCALE
             scores = {host: Score(score, score * factor) for host, score in sent.items()}
-            top = max([MAX_SCORE, *sent.values()]) * factor
+            top = max([MAX_EXTENDER_SCORE, *sent.values()]) * factor
             yield _Column(Scorer(step.extender, step.extender, weight, top), scores)
             return
         plugins = [column for record in step.records(ScoreRecord) for column in _plugin_columns(step, record)]
         if plugins and not alone:
             if step.entry is None:
                 self.caveats.append(f"The weight of {step.extender}'s own entry is not on record, and is taken as 1.")
-            plugins = _shared_out(plugins, {host: score * weight * _EXTENDER_SCALE for host, score in sent.items()})
+            plugins = _shared_out(plugins, {host: score * weight * SCORE_SCALE for host, score in sent.items()})
         yield from plugins
 
 
@@ -62,7 +60,7 @@ def _plugin_columns(step: RecordedCall, record: ScoreRecord) -> Iterator[_Column
             name: Score(_tidy(given) if math.isfinite(given) else None, final * weight)
             for name, given, final in zip(record.node_names, raw.tolist(), normalized.tolist(), strict=True)
         }
-        yield _Column(Scorer(plugin, step.extender, weight, _TOP_PLUGIN_SCORE * weight), scores)
+        yield _Column(Scorer(plugin, step.extender, weight, MAX_NODE_SCORE * weight), scores)
 
 
 def _shared_out(columns: list[_Column], gains: dict[str, int]) -> list[_Column]:

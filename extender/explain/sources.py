@@ -1,22 +1,22 @@
 """A recording to ask: a store file, or a running service."""
 
 import json
+import ssl
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, Unpack
+from typing import Protocol, Unpack
 from urllib.parse import urlsplit
 
 import msgspec
 import requests
-from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
 from extender.errors import InputError
 from extender.explain.model import Explanation
 from extender.explain.pods import PodHistory
-from extender.proxy.tls import client_context
+from extender.proxy.transport import TlsAdapter, causes_of
 from extender.recording.calllog.call import Call
 from extender.recording.calllog.export import export_lines, summary_from_line
 from extender.recording.calllog.reader import CallReader, Conditions
@@ -27,11 +27,13 @@ EXPORT_PATH = "/api/v1/export"
 JSON_LINES = "application/jsonl"
 _TIMEOUT_SECONDS = 5, 60
 _ADVICE = {
-    "CERTIFICATE_REQUIRED": "give a client certificate with --cert-file and --key-file",
-    "UNKNOWN_CA": "its --tls-client-ca-file did not sign this client certificate",
-    "mismatch": "give the name in its certificate with --server-name",
-    "CERTIFICATE_VERIFY_FAILED": "give its CA with --ca-file",
+    "TLSV13_ALERT_CERTIFICATE_REQUIRED": "; give a client certificate with --cert-file and --key-file",
+    "TLSV1_ALERT_UNKNOWN_CA": "; its --tls-client-ca-file did not sign this client certificate",
+    "CERTIFICATE_VERIFY_FAILED": "; give its CA with --ca-file",
 }
+"""By OpenSSL's reason."""
+_WRONG_NAME = (62, 64)
+"""OpenSSL's codes for a certificate that is for another host, or another address."""
 
 
 class Source(Protocol):
@@ -55,34 +57,14 @@ class StoreSource(CallReader):
         return export_lines(self, **conditions)
 
 
-class _TlsAdapter(HTTPAdapter):
-    """Trusts what `call` and the proxy would, and none of the roots that requests brings."""
-
-    def __init__(self, url: str, tls: TlsConfig) -> None:
-        super().__init__()
-        try:
-            context = client_context(ExtenderConfig(url, {}, tls=tls))
-        except InputError as error:
-            raise InputError(str(error).removeprefix("tlsConfig: ")) from None
-        self._settings = {
-            "ssl_context": context,
-            "cert_reqs": context.verify_mode.name,
-            "server_hostname": tls.server_name or None,
-        }
-
-    def build_connection_pool_key_attributes(self, *args: Any, **keywords: Any) -> Any:
-        host, _ = super().build_connection_pool_key_attributes(*args, **keywords)
-        return host, self._settings
-
-    def cert_verify(self, *args: Any, **keywords: Any) -> None:
-        """The context has it all."""
-
-
 class ServiceSource:
     def __init__(self, url: str, tls: TlsConfig) -> None:
         scheme = "http" if tls == TlsConfig() else "https"
         self._url = (url if "://" in url else f"{scheme}://{url}").rstrip("/")
-        self._https = _TlsAdapter(self._url, tls) if self._url.lower().startswith("https:") else None
+        try:
+            self._https = TlsAdapter(ExtenderConfig(self._url, {}, tls=tls))
+        except InputError as error:
+            raise InputError(str(error).removeprefix("tlsConfig: ")) from None
 
     def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
         query = {"namespace": namespace, "pod": pod, "attempt": attempt, "node": node}
@@ -114,8 +96,7 @@ class ServiceSource:
         try:
             with requests.Session() as session, warnings.catch_warnings():
                 warnings.simplefilter("ignore", InsecureRequestWarning)  # It was asked for.
-                if self._https:
-                    session.mount("https://", self._https)
+                session.mount("https://", self._https)
                 session.trust_env = urlsplit(self._url).hostname not in ("localhost", "127.0.0.1", "::1")
                 with session.get(self._url + path, params=given, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
                     if reply.status_code != 200 or reply.headers.get("Content-Type") != content_type:
@@ -124,9 +105,7 @@ class ServiceSource:
         except InputError:
             raise
         except (requests.RequestException, ValueError) as error:
-            cause = _root_cause(error)
-            advice = next((f"; {text}" for sign, text in _ADVICE.items() if sign in cause), "")
-            raise InputError(f"{self._url}: the service cannot be read: {cause}{advice}") from None
+            raise InputError(f"{self._url}: the service cannot be read: {_explained(causes_of(error)[-1])}") from None
 
     def _refusal(self, reply: requests.Response) -> str:
         try:
@@ -135,7 +114,8 @@ class ServiceSource:
             return f"{self._url}: it does not answer as kube-extender does (status {reply.status_code})"
 
 
-def _root_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return getattr(error, "strerror", None) or str(error)
+def _explained(cause: BaseException) -> str:
+    text = getattr(cause, "strerror", None) or str(cause)
+    if isinstance(cause, ssl.SSLCertVerificationError) and cause.verify_code in _WRONG_NAME:
+        return f"{text}; give the name in its certificate with --server-name"
+    return text + _ADVICE.get(getattr(cause, "reason", ""), "") if isinstance(cause, ssl.SSLError) else text

@@ -36,6 +36,9 @@ class LiveCluster:
         self._informers = [Informer(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
         cache.pods.lag = self.age
 
+    def __str__(self) -> str:
+        return self.client.server
+
     def start(self) -> None:
         for informer in self._informers:
             informer.start()

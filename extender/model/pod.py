@@ -1,13 +1,14 @@
 """Pods: a slim form for the many that are placed, and a whole one for those being scheduled."""
 
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
 import msgspec
 
-from extender.errors import InputError
+from extender.errors import InputError, InvalidPod
 from extender.model import schema
 from extender.model.frozen import EMPTY, FrozenDict, Value, shared, shared_labels
 from extender.model.node_affinity import ANY_NODE, NodeAffinityRules, NodeSelector, read_node_affinity
@@ -89,7 +90,8 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
     @cached_property
     def raw(self) -> dict[str, Any]:
         """The whole object as JSON values. It is shared among plugins: do not change it."""
-        return schema.decode(self.json, dict[str, Any], "the pod:")
+        with _on_demand():
+            return schema.decode(self.json, dict[str, Any], "the pod:")
 
     @cached_property
     def tolerations(self) -> tuple[Toleration, ...]:
@@ -105,7 +107,8 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
     @cached_property
     def node_affinity(self) -> NodeAffinityRules:
         affinity = self._spec.affinity
-        return read_node_affinity(affinity.node_affinity if affinity else None, "spec.affinity.nodeAffinity")
+        with _on_demand():
+            return read_node_affinity(affinity.node_affinity if affinity else None, "spec.affinity.nodeAffinity")
 
     @cached_property
     def required_nodes(self) -> NodeSelector:
@@ -114,10 +117,11 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
 
     @cached_property
     def spread_constraints(self) -> tuple[SpreadConstraint, ...]:
-        return tuple(
-            read_constraint(part, self.labels, f"spec.topologySpreadConstraints[{index}]")
-            for index, part in enumerate(self._spec.topology_spread_constraints or ())
-        )
+        with _on_demand():
+            return tuple(
+                read_constraint(part, self.labels, f"spec.topologySpreadConstraints[{index}]")
+                for index, part in enumerate(self._spec.topology_spread_constraints or ())
+            )
 
     @cached_property
     def container_scoring_requests(self) -> Resources:
@@ -170,6 +174,14 @@ def decode_cluster_pod(json: bytes | msgspec.Raw, annotations: Collection[str]) 
 def derived_uid(namespace: str, name: str) -> str:
     """The UID of a hand-written pod that has none."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"pod:{namespace}/{name}"))
+
+
+@contextmanager
+def _on_demand() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InvalidPod(str(error)) from None
 
 
 def _whole(part: schema.Pod, json: bytes) -> Pod:

@@ -1,10 +1,10 @@
 """Gangs: pods that are bound together or not at all."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
+from cachetools import FIFOCache
 from marshmallow import validate
 
 from extender import Action, ClusterEvent, Cycle, Handle, Node, Plugin, Pod, PodInfo, Status, format_duration, tally
@@ -48,7 +48,7 @@ class Coscheduling(Plugin):
 
     def start(self, handle: Handle) -> None:
         self._gathering: dict[Gang, _Round] = {}
-        self._sent_back: OrderedDict[Gang, dict[str, PodInfo]] = OrderedDict()
+        self._sent_back: FIFOCache[Gang, dict[str, PodInfo]] = FIFOCache(_MOST_REMEMBERED_GANGS)
         self._giving_way: dict[Gang, dict[str, Pod]] = {}
 
     def events_to_register(self) -> list[ClusterEvent]:
@@ -148,8 +148,6 @@ class Coscheduling(Plugin):
                 waiting.reject(self.name, reason)
             if waiting or not released:
                 self._sent_back.setdefault(failed.gang, {})[uid] = member
-        if len(self._sent_back) > _MOST_REMEMBERED_GANGS:
-            self._sent_back.popitem(last=False)
 
 
 def _gang_of(pod: PodInfo) -> Gang | None:

@@ -27,5 +27,5 @@ UNAVAILABLE = dict.fromkeys(
         *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"),
         *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "DynamicResources"),
     ),
-    "it is not ported to Python; leave it enabled in kube-scheduler, which runs it before asking any extender",
+    "it is not ported to Python, so only kube-scheduler can run it",
 )

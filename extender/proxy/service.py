@@ -2,28 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from extender.errors import InputError
-from extender.framework.records import EntryRecord, Record, Selection
-from extender.proxy.extender import Args, Exchange, Extender, encoded, own_failure
+from extender.engine.clock import RealClock
+from extender.errors import InputError, blaming
+from extender.framework.records import EntryRecord, Selection
+from extender.proxy.extender import Args, Extender, encoded, value_of
+from extender.recording.recorder import CallRecorder, Recording
 from extender.reflector import Reflector
 from extender.results import ResultStore
 from extender.results.annotations import extender_reply
 from extender.schedconfig.extenders import ExtenderConfig, is_rewritten, parse_extender
 from extender.schedconfig.reading import read_extenders
 from extender.schedconfig.rewrite.entries import leads_to_plugins
-from extender.wire.protocol import Subject
+from extender.wire.protocol import Failure, Reply
 from extender.wire.results import read_bind_node, read_subject
 
 RESULT_STORE_KEY = "ExtenderResultStoreKey"
 """What the service's results are registered under in a reflector."""
-
-
-class Forwarded(NamedTuple):
-    exchange: Exchange
-    subject: Subject
-    records: Sequence[Record] = ()
 
 
 class Service:
@@ -41,6 +37,7 @@ class Service:
         own_url: str | None = None,
     ) -> None:
         self.results = ResultStore() if results is None else results
+        self._clock = RealClock()
         self.extenders: dict[int, Extender] = {}
         self.own_entry: EntryRecord | None = None
         for index, entry in enumerate(extenders):
@@ -60,40 +57,37 @@ class Service:
     @classmethod
     def from_file(cls, path: Path | str, reflector: Reflector | None = None, **options: Any) -> Self:
         extenders = read_extenders(Path(path))
-        try:
+        with blaming(str(path)):
             return cls(extenders, reflector, **options)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
 
     def filter(self, index: int, args: Args) -> Any:
-        return self.forward(index, "filter", args).exchange.result()
+        return value_of(self.forward(index, "filter", args))
 
     def prioritize(self, index: int, args: Args) -> Any:
-        return self.forward(index, "prioritize", args).exchange.result()
+        return value_of(self.forward(index, "prioritize", args))
 
     def preempt(self, index: int, args: Args) -> Any:
-        return self.forward(index, "preempt", args).exchange.result()
+        return value_of(self.forward(index, "preempt", args))
 
     def bind(self, index: int, args: Args) -> Any:
-        return self.forward(index, "bind", args).exchange.result()
+        return value_of(self.forward(index, "bind", args))
 
-    def forward(self, index: int, verb: str, args: Args) -> Forwarded:
+    def forward(self, index: int, verb: str, args: Args, recording: Recording | None = None) -> Reply:
         """Pass a request on as it is, readable or not. It never raises."""
-        body = encoded(args)
-        namespace, name, uid = read_subject(verb, body)
+        call = CallRecorder(recording or Recording(self.results), self._clock, self.name_of(index), verb)
+        call.subject = read_subject(verb, body := encoded(args))
         if (extender := self.extenders.get(index)) is None:
             known = ", ".join(map(str, self.extenders)) or "none"
             message = f"no extender is proxied at index {index} (there are: {known})"
-            return Forwarded(own_failure("not-found", 404, message), Subject(namespace, name, uid))
-        if not name or verb not in extender.config.verbs:
-            return Forwarded(extender.exchange(verb, body), Subject(namespace, name, uid))
-        with self.results.trace(namespace, name, uid, str(index), verb) as trace:
-            exchange = extender.exchange(verb, body)
-            trace(extender_reply(extender.name, verb, exchange.reply.body, exchange.failure, exchange.error))
-            if verb == "bind" and (node := read_bind_node(body)):
-                trace(Selection(node))
-        entry = EntryRecord(extender.config.weight, extender.config.ignorable)
-        return Forwarded(exchange, Subject(namespace, name, uid, trace.attempt.number), [*trace.records, entry])
+            return call.finish(body, Reply.failed(404, Failure.NOT_FOUND, message))
+        if not any(call.subject) or verb not in extender.config.verbs:
+            return call.finish(body, extender.exchange(verb, body))
+        call.join_attempt(*call.subject, caller=str(index))
+        reply = extender.exchange(verb, body)
+        call(extender_reply(extender.name, verb, reply))
+        if verb == "bind" and (node := read_bind_node(body)):
+            call(Selection(node))
+        return call.finish(body, reply, EntryRecord(extender.config.weight, extender.config.ignorable))
 
     def name_of(self, index: int) -> str:
         return self.extenders[index].name if index in self.extenders else ""

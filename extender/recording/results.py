@@ -35,4 +35,4 @@ def results_of(call: Call, payload: Payload) -> list[Record | Cell]:
     """A proxied extender's result is its reply, which the log holds only once."""
     if call.extender == EXTENDER_NAME or not call.attempt:
         return list(payload.records)
-    return [extender_reply(call.extender, call.verb, payload.reply, call.failure, call.error), *payload.records]
+    return [extender_reply(call.extender, call.verb, call.reply(payload.reply)), *payload.records]

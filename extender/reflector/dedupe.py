@@ -8,12 +8,14 @@ import hashlib
 import re
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Iterator
 from functools import lru_cache
 
-from extender.reflector.tables import Tables, fields_of, rejections, table
+from cachetools import FIFOCache
+
+from extender.reflector.tables import Tables, cells, rejections, replies, table
 from extender.results import PASSED_FILTER_MESSAGE, SUCCESS_MESSAGE, WAIT_MESSAGE
+from extender.wire.results import ExtenderFilterResult
 
 _HOOK_TABLES = ("prefilter-result-status", "reserve-result", "permit-result", "prebind-result", "bind-result")
 _RECENT_SECONDS = 600.0
@@ -26,10 +28,11 @@ class RecentVerdicts:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._written: OrderedDict[str, list[tuple[float, str]]] = OrderedDict()
+        self._written: FIFOCache[str, list[tuple[float, str]]] = FIFOCache(_MOST_REMEMBERED)
 
     def is_circling(self, uid: str, verdict: str) -> bool:
-        verdicts = [each for _, each in self._recent(uid)]
+        with self._lock:
+            verdicts = [each for _, each in self._recent(uid)]
         return verdicts.count(verdict) >= 2 or len(verdicts) >= _MOST_RECENT_WRITES
 
     def note(self, uid: str, verdict: str) -> None:
@@ -38,8 +41,6 @@ class RecentVerdicts:
             self._written.pop(uid, None)
             if verdict:
                 self._written[uid] = [*recent, (time.monotonic(), verdict)]
-            if len(self._written) > _MOST_REMEMBERED:
-                self._written.popitem(last=False)
 
     def _recent(self, uid: str) -> list[tuple[float, str]]:
         return [each for each in self._written.get(uid, ()) if each[0] > time.monotonic() - _RECENT_SECONDS]
@@ -47,13 +48,13 @@ class RecentVerdicts:
 
 def is_dead_end(tables: Tables, failed_before: bool) -> bool:
     """Whether the filters left no node. An error counts only if the pod has failed: it may have been ignored."""
-    for reply in map(fields_of, table(tables, "extender-filter-result").values()):
-        if reply.get("error"):
+    for _, result in replies(tables, "filter"):
+        if result.error:
             if failed_before:
                 return True
-        elif not (reply.get("nodenames") or fields_of(reply.get("nodes")).get("items")):
+        elif isinstance(result, ExtenderFilterResult) and not (result.names or result.whole_names):
             return True
-    rows = [fields_of(row).values() for row in table(tables, "filter-result").values()]
+    rows = [cells(row).values() for row in table(tables, "filter-result").values()]
     return bool(rows) and all(any(reason != PASSED_FILTER_MESSAGE for reason in row) for row in rows)
 
 
@@ -69,10 +70,11 @@ def _failures(tables: Tables) -> Iterator[tuple[str, str]]:
         for plugin, message in table(tables, name).items():
             if message not in (SUCCESS_MESSAGE, WAIT_MESSAGE, ""):
                 yield plugin, str(message)
-    for verb in ("filter", "preempt", "bind"):
-        for extender, reply in table(tables, f"extender-{verb}-result").items():
-            if error := fields_of(reply).get("error"):
-                yield extender, str(error)
+    for verb in ("filter", "bind"):
+        yield from ((extender, result.error) for extender, result in replies(tables, verb) if result.error)
+    for extender, reply in table(tables, "extender-preempt-result").items():
+        if error := cells(reply).get("Error"):  # Our own stand-in for a failed call: this reply has no such field.
+            yield extender, str(error)
 
 
 def _general(reason: str, node: str) -> str:

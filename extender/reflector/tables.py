@@ -1,16 +1,18 @@
 """Result annotations as JSON values, and what they say about each node."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from extender.errors import InputError
 from extender.results import ANNOTATION_PREFIX, PASSED_FILTER_MESSAGE
+from extender.wire.results import ExtenderFilterResult, Result, read_result
 
 SELECTED_NODE = ANNOTATION_PREFIX + "selected-node"
 HISTORY = ANNOTATION_PREFIX + "result-history"
 BY_NODE = tuple(ANNOTATION_PREFIX + f"{name}-result" for name in ("filter", "postfilter", "score", "finalscore"))
-FAILURE_FIELDS = ("failednodes", "failedandunresolvablenodes")
 
 Tables = Mapping[str, dict[str, Any]]
 
@@ -31,18 +33,24 @@ def table(tables: Tables, name: str) -> dict[str, Any]:
     return tables.get(ANNOTATION_PREFIX + name, {})
 
 
-def fields_of(value: object) -> dict[str, Any]:
-    """An object's members by their keys in lower case, since an extender may spell them in any."""
-    return {key.lower(): each for key, each in value.items()} if isinstance(value, dict) else {}
+def replies(tables: Tables, verb: str) -> Iterator[tuple[str, Result]]:
+    """Each proxied extender's reply that kube-scheduler could read."""
+    for extender, reply in table(tables, f"extender-{verb}-result").items():
+        with suppress(InputError):
+            yield extender, read_result(verb, msgspec.json.encode(reply))
+
+
+def cells(row: object) -> dict[str, Any]:
+    """A row's values by plugin. Another result store may have put anything there."""
+    return row if isinstance(row, dict) else {}
 
 
 def rejections(tables: Tables) -> Iterator[tuple[str, str, str]]:
     """Each rejected node, who rejected it, and why."""
     for node, row in table(tables, "filter-result").items():
-        for plugin, reason in row.items() if isinstance(row, dict) else ():
+        for plugin, reason in cells(row).items():
             if reason != PASSED_FILTER_MESSAGE:
                 yield node, plugin, str(reason)
-    for extender, reply in table(tables, "extender-filter-result").items():
-        for reasons in map(fields_of(reply).get, FAILURE_FIELDS):
-            for node, reason in reasons.items() if isinstance(reasons, dict) else ():
-                yield node, extender, str(reason)
+    for extender, result in replies(tables, "filter"):
+        if isinstance(result, ExtenderFilterResult):
+            yield from ((node, extender, reason) for node, reason in (result.failed | result.unresolvable).items())

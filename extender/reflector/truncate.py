@@ -9,15 +9,17 @@ import msgspec
 
 from extender.reflector.tables import (
     BY_NODE,
-    FAILURE_FIELDS,
     HISTORY,
     SELECTED_NODE,
     Tables,
-    fields_of,
+    cells,
     rejections,
+    replies,
     table,
 )
 from extender.results import ANNOTATION_PREFIX
+from extender.wire.protocol import SCORE_SCALE, VERBS
+from extender.wire.results import HostPriorityList, nodes_named, only_about
 
 MAX_ANNOTATION_BYTES = 256 << 10
 """For all of a pod's annotations together, keys included."""
@@ -75,7 +77,7 @@ def _by_interest(tables: Tables, selected: str) -> tuple[list[str], int]:
         rejected.append(node)
     nominated = [node for node, row in table(tables, "postfilter-result").items() if row]
     essential = dict.fromkeys([*filter(None, [selected]), *nominated[:1], *list(samples.values())[:_MOST_REASONS]])
-    named = [node for key, each in tables.items() for node in _nodes_in(key, each)]
+    named = sorted(_named_nodes(tables))
     best = [node for node, _ in _totals(tables).most_common()]
     return list(dict.fromkeys([*essential, *best, *rejected, *named])), len(essential)
 
@@ -83,25 +85,19 @@ def _by_interest(tables: Tables, selected: str) -> tuple[list[str], int]:
 def _totals(tables: Tables) -> Counter[str]:
     totals: Counter[str] = Counter()
     for node, row in table(tables, "finalscore-result").items():
-        totals[node] = sum(int(score) for score in fields_of(row).values() if str(score).isdecimal())
-    for reply in table(tables, "extender-prioritize-result").values():
-        for entry in map(fields_of, reply if isinstance(reply, list) else ()):
-            if isinstance(score := entry.get("score"), int):
-                totals[str(entry.get("host"))] += 10 * score
+        totals[node] = sum(int(score) for score in cells(row).values() if str(score).isdecimal())
+    for _, result in replies(tables, "prioritize"):
+        for host, score in result.scores if isinstance(result, HostPriorityList) else ():
+            totals[host] += SCORE_SCALE * score
     return totals
 
 
-class _Everyone(set[str]):
-    """Holds any name that it is asked about, and so collects them."""
-
-    def __contains__(self, name: object) -> bool:
-        self.add(str(name))
-        return True
-
-
-def _nodes_in(key: str, value: dict[str, Any]) -> list[str]:
-    _narrowed(key, value, asked := _Everyone())
-    return sorted(asked)
+def _named_nodes(tables: Tables) -> set[str]:
+    named = {node for key in BY_NODE for node in tables.get(key, ())}
+    named.update(
+        str(node) for row in table(tables, "prefilter-result").values() if isinstance(row, list) for node in row
+    )
+    return named.union(*(nodes_named(result) for verb in VERBS for _, result in replies(tables, verb)))
 
 
 def _narrowed(key: str, value: dict[str, Any], kept: Collection[str]) -> dict[str, Any]:
@@ -109,27 +105,8 @@ def _narrowed(key: str, value: dict[str, Any], kept: Collection[str]) -> dict[st
     if key in BY_NODE:
         return {node: row for node, row in value.items() if node in kept}
     if key == ANNOTATION_PREFIX + "prefilter-result" or key.startswith(ANNOTATION_PREFIX + "extender-"):
-        return {who: _narrowed_reply(each, kept) for who, each in value.items()}
+        return {who: only_about(each, kept) for who, each in value.items()}
     return value
-
-
-def _narrowed_reply(value: Any, kept: Collection[str], field: str = "") -> Any:
-    if isinstance(value, list):
-        named = ((_name_of(each), each) for each in value)
-        # A whole node is far too large, and says nothing about the verdict.
-        return [{"metadata": {"name": name}} if field == "items" else each for name, each in named if name in kept]
-    if not isinstance(value, dict):
-        return value
-    if field in (*FAILURE_FIELDS, "nodenametometavictims", "nodenametovictims"):
-        return {node: each for node, each in value.items() if node in kept}
-    return {key: _narrowed_reply(each, kept, key.lower()) for key, each in value.items()}
-
-
-def _name_of(entry: object) -> str:
-    if isinstance(entry, str):
-        return entry
-    fields = fields_of(entry)
-    return str(fields.get("host") or fields_of(fields.get("metadata")).get("name"))
 
 
 def _shortened(value: Any, longest: int | None) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from extender.wire.outcome import CallOutcome
+from extender.wire.protocol import Failure
 from extender.wire.results import MetaVictims
 
 _FITS = "fits"
@@ -34,7 +35,7 @@ def differences(before: CallOutcome, after: CallOutcome) -> list[Difference]:
 
 def _essence(got: CallOutcome) -> tuple[object, ...]:
     """Only an `Error` is shown to the pod's owner word for word. Any edit of a plugin moves the line that it names."""
-    return got.failure, got.status, _LINE_NUMBER.sub("", got.error) if got.failure == "error" else ""
+    return got.failure, got.status, _LINE_NUMBER.sub("", got.error) if got.failure == Failure.ERROR else ""
 
 
 def _by_node(before: CallOutcome, after: CallOutcome) -> Iterator[tuple[str, str, str | int, str | int]]:

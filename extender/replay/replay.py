@@ -12,12 +12,12 @@ from extender.recording.calllog.reader import CallReader
 from extender.replay.differences import Difference, differences
 from extender.replay.targets import Target, Trial
 from extender.text import some
-from extender.wire.outcome import Response, read_offer, read_outcome
-from extender.wire.protocol import VERBS
+from extender.wire.outcome import read_offer, read_outcome
+from extender.wire.protocol import VERBS, Failure
 
 _NEIGHBOURS = 50
 
-_NO_CONNECTION = ("unreachable", "tls")
+_NO_CONNECTION = (Failure.UNREACHABLE, Failure.TLS)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class CallSelection:
     def reason_to_skip(self, call: Call, payload: Payload) -> str:
         if call.verb == "bind" and not self.bind:
             return "bind"
-        if call.failure == "not-found":
+        if call.failure == Failure.NOT_FOUND:
             return "undelivered"
         try:
             read_offer(call.verb, payload.request)
@@ -118,7 +118,7 @@ def _compare(call: Call, payload: Payload, target: Target, report: ReplayReport)
     trial = Trial.run(target, call.verb, payload.request)
     if trial.outcome.failure in _NO_CONNECTION and not report.timings:
         raise InputError(trial.outcome.error)
-    recorded = Response(call.status, payload.reply, call.failure, call.error)
+    recorded = call.reply(payload.reply)
     if found := differences(read_outcome(call.verb, trial.offer, recorded), trial.outcome):
         report.changes.append((call, found))
     report.timings[call.verb].append((call.duration_ms, trial.duration_ms))

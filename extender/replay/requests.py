@@ -1,6 +1,5 @@
 """The request that `call` sends: a ready one, or what kube-scheduler would send about these manifests."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from extender.cluster.manifests import Manifest, manifests_in, read_manifests
-from extender.documents import json_documents, read_file, to_utf8
-from extender.errors import InputError, suggestion
-from extender.model.node import Node
-from extender.model.pod import Pod
-from extender.replay.admission import Admitted, admit
+from extender.cluster.admission import Admission
+from extender.cluster.manifests import Json, Manifest, manifests_in, read_manifests
+from extender.documents import STANDARD_INPUT, json_documents, read_file, source_name
+from extender.errors import InputError, blaming, suggestion
+from extender.model.node import Node, decode_node
+from extender.model.pod import Pod, decode_pod
 from extender.text import some
 from extender.wire.decoding import members
-from extender.wire.requests import RequestReader
+from extender.wire.requests import RequestReader, bind_request
 
 _OF_A_REQUEST = {"pod", "podname", "nodes", "nodenames", "nodenametovictims", "nodenametometavictims"}
 
@@ -33,11 +32,10 @@ def read_inputs(verb: str, paths: Sequence[Path]) -> Inputs:
     manifests: list[Manifest] = []
     requests = []
     for path in paths:
-        if str(path) != "-" and path.is_dir():
+        if path != STANDARD_INPUT and path.is_dir():
             manifests += read_manifests([path])
             continue
-        source = "standard input" if str(path) == "-" else str(path)
-        content = to_utf8(sys.stdin.buffer.read(), source) if str(path) == "-" else read_file(path)
+        source, content = source_name(path), read_file(path)
         if not (documents := json_documents(content, source)):
             raise InputError(f"{source} is empty")
         for number, document in enumerate(documents, start=1):
@@ -73,12 +71,23 @@ class Choices:
     names_only: bool = False
 
 
+class _Admitted(NamedTuple):
+    pods: dict[str, Pod]
+    """By `namespace/name`."""
+    nodes: dict[str, Node]
+
+
 def compose(verb: str, given: Sequence[Manifest], cluster: Sequence[Manifest], choices: Choices) -> bytes:
     """The pod is one of `given`, unless it is chosen by name. Nodes and victims come from the cluster too."""
-    known = admit([*cluster, *given])
-    pod = _named_pod(choices.pod, known, "--pod") if choices.pod else known.pods[str(_lone_pod(given))]
+    (admission := Admission()).learn([*cluster, *given])
+    known = _admitted([*cluster, *given], admission)
+    pod = (
+        _named_pod(choices.pod, known, "--pod")
+        if choices.pod
+        else known.pods[str(_lone_pod(_admitted(given, admission), given))]
+    )
     if verb == "bind":
-        return _encoded(PodName=pod.name, PodNamespace=pod.namespace, PodUID=pod.uid, Node=_bind_node(known, choices))
+        return bind_request(pod, _bind_node(known, choices))
     pending = msgspec.json.decode(pod.json)
     pending["spec"].pop("nodeName", None)
     if verb == "preempt":
@@ -89,8 +98,28 @@ def compose(verb: str, given: Sequence[Manifest], cluster: Sequence[Manifest], c
     return _encoded(Pod=pending, Nodes={"metadata": {}, "items": _whole(nodes)}, NodeNames=None)
 
 
-def _lone_pod(given: Sequence[Manifest]) -> Pod:
-    pods = list(admit(given).pods.values())
+def _admitted(manifests: Sequence[Manifest], admission: Admission) -> _Admitted:
+    """A later object replaces an earlier one of the same name."""
+    found = _Admitted({}, {})
+    for manifest in (each for each in manifests if each.kind.lower() in ("pod", "node")):
+        values = admission.admitted(manifest).read(Json)
+        # kube-scheduler sends objects without their type.
+        json = msgspec.json.encode({key: each for key, each in values.items() if key not in ("apiVersion", "kind")})
+        with blaming(manifest.origin):
+            if manifest.kind != manifest.kind.title():
+                raise InputError(f"the kind is spelt {manifest.kind.title()}")
+            item = decode_pod(json) if manifest.kind == "Pod" else decode_node(json)
+            if item.defect:
+                raise InputError(item.defect)
+        if isinstance(item, Pod):
+            found.pods[str(item)] = item
+        else:
+            found.nodes[item.name] = item
+    return found
+
+
+def _lone_pod(admitted: _Admitted, given: Sequence[Manifest]) -> Pod:
+    pods = list(admitted.pods.values())
     if not pods:
         kinds = some(sorted({each.kind for each in given}), 10) or "nothing"
         raise InputError(f"there is no Pod to ask about; the files hold {kinds}")
@@ -100,7 +129,7 @@ def _lone_pod(given: Sequence[Manifest]) -> Pod:
     return candidates[0]
 
 
-def _named_pod(name: str, known: Admitted, flag: str) -> Pod:
+def _named_pod(name: str, known: _Admitted, flag: str) -> Pod:
     namesakes = [pod for pod in known.pods.values() if pod.name == name]
     if namesakes[1:]:
         raise InputError(f"{flag}: give the namespace too: {some(list(map(str, namesakes)))}")
@@ -114,19 +143,19 @@ def _find(name: str, among: Mapping[str, T], flag: str, kind: str) -> T:
     return among[name]
 
 
-def _node_names(known: Admitted, choices: Choices) -> list[str]:
+def _node_names(known: _Admitted, choices: Choices) -> list[str]:
     if not (names := list(dict.fromkeys(choices.nodes or known.nodes))):
         raise InputError("there is no node to offer; add Node manifests, or give --names and each --node")
     return names
 
 
-def _bind_node(known: Admitted, choices: Choices) -> str:
+def _bind_node(known: _Admitted, choices: Choices) -> str:
     if len(names := list(choices.nodes or known.nodes)) != 1:
         raise InputError("bind needs one node; give it with --node")
     return names[0]
 
 
-def _victims(preemptor: Pod, known: Admitted, choices: Choices) -> dict[str, list[Pod]]:
+def _victims(preemptor: Pod, known: _Admitted, choices: Choices) -> dict[str, list[Pod]]:
     named = [_named_pod(name, known, "--victim") for name in dict.fromkeys(choices.victims)]
     if unplaced := [str(pod) for pod in named if not pod.node_name]:
         raise InputError(f"--victim: a victim needs a spec.nodeName: {some(unplaced)}")

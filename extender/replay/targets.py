@@ -11,17 +11,17 @@ from extender import assembly
 from extender.cluster.manifests import Manifest
 from extender.errors import InputError
 from extender.proxy import Extender, ExtenderConfig
+from extender.recording.recorder import Recording
 from extender.results import ResultStore
 from extender.text import counted, some
-from extender.webhook.webhook import Webhook
-from extender.wire.outcome import CallOutcome, FailedNode, Offer, Response, read_offer, read_outcome
+from extender.webhook.verbs import Webhook
+from extender.wire.outcome import CallOutcome, FailedNode, Offer, read_offer, read_outcome
+from extender.wire.protocol import SCORE_SCALE, Failure, Reply
 from extender.wire.results import read_subject
 
-Target: TypeAlias = Callable[[str, bytes, Offer], Response]
+Target: TypeAlias = Callable[[str, bytes, Offer], Reply]
 """Takes a verb, a request and the nodes that it offers. It sends the request once."""
 
-_SCALE = 10
-"""kube-scheduler's own plugins score up to 100, and an extender up to 10."""
 _AFTER_FAILURE = {
     "filter": "The attempt fails and is retried. If the extender is `ignorable`, it is skipped and every node passes.",
     "prioritize": "It drops this extender's scores without a word, and places the pod by the others.",
@@ -34,29 +34,27 @@ _AFTER_FAILURE = {
 def remote(config: ExtenderConfig) -> Iterator[Target]:
     with closing(Extender(config)) as extender:
 
-        def send(verb: str, request: bytes, offer: Offer) -> Response:
-            reply, failure, error = extender.exchange(verb, request)
-            return Response(reply.status, reply.body, failure, error)
+        def send(verb: str, request: bytes, offer: Offer) -> Reply:
+            return extender.exchange(verb, request)
 
         yield send
 
 
 @contextmanager
 def in_process(
-    profile: Path | None, plugins: Sequence[assembly.PluginSpec], cluster: Iterable[Manifest], max_score: int = 10
+    profile: Path | None, plugins: Sequence[assembly.PluginSpec], cluster: Iterable[Manifest], max_score: int
 ) -> Iterator[Target]:
     """The plugins that `serve` would run with these flags, on a cluster in memory."""
-    engine = assembly.memory_engine(assembly.extender_profiles(profile, plugins), cluster)
-    webhook = Webhook(engine, ResultStore(), max_score)
+    engine = assembly.make_engine(assembly.extender_profiles(profile, plugins), cluster)
+    webhook = Webhook(engine, Recording(ResultStore()), max_score)
 
-    def send(verb: str, request: bytes, offer: Offer) -> Response:
+    def send(verb: str, request: bytes, offer: Offer) -> Reply:
         if verb in ("filter", "prioritize") and offer.names_only and offer.nodes and not engine.backend.has_nodes:
             raise InputError(
                 "the request has only the nodes' names, so the plugins need the nodes from --cluster; "
                 "`kubectl get nodes,pods -A -o yaml` makes such a file"
             )
-        answer = webhook.answer(verb, request)
-        return Response(answer.status, answer.body, answer.failure, answer.error)
+        return webhook.answer(verb, request)
 
     engine.start()
     try:
@@ -70,7 +68,7 @@ class Trial:
     verb: str
     request: bytes
     offer: Offer
-    response: Response
+    reply: Reply
     outcome: CallOutcome
     duration_ms: float
 
@@ -78,9 +76,9 @@ class Trial:
     def run(cls, target: Target, verb: str, request: bytes) -> "Trial":
         offer = read_offer(verb, request)
         began = time.perf_counter()
-        response = target(verb, request, offer)
+        reply = target(verb, request, offer)
         milliseconds = round((time.perf_counter() - began) * 1000, 3)
-        return cls(verb, request, offer, response, read_outcome(verb, offer, response), milliseconds)
+        return cls(verb, request, offer, reply, read_outcome(verb, offer, reply), milliseconds)
 
     @property
     def pod(self) -> str:
@@ -112,12 +110,12 @@ class Trial:
 
     def consequence(self, weight: int) -> str:
         got = self.outcome
-        if got.failure == "status" and self.verb in ("filter", "bind"):
+        if got.failure == Failure.STATUS and self.verb in ("filter", "bind"):
             return f'{_AFTER_FAILURE[self.verb]} The pod shows only "code {got.status}", not the text of the reply.'
         if got.failure:
             return _AFTER_FAILURE[self.verb]
         if self.verb == "prioritize":
-            return f"It adds score * weight ({weight}) * {_SCALE} to each node's total from its own plugins."
+            return f"It adds score * weight ({weight}) * {SCORE_SCALE} to each node's total from its own plugins."
         if self.verb == "preempt":
             return "It picks one of these nodes, and evicts the victims there." if got.victims else "It evicts nothing."
         if self.verb == "bind":
@@ -139,7 +137,7 @@ class Trial:
             "ok": self.ok,
             "verdict": self.verdict,
             "consequence": self.consequence(weight),
-            "status": self.response.status,
+            "status": self.reply.status,
             "durationMs": self.duration_ms,
             "failure": got.failure,
             "error": got.error,
@@ -151,7 +149,7 @@ class Trial:
                 for rejection, names in sorted(by_reason.items(), key=lambda group: -len(group[1]))
             ],
             "scores": [
-                {"node": name, "score": score, "effective": score * weight * _SCALE}
+                {"node": name, "score": score, "effective": score * weight * SCORE_SCALE}
                 for name, score in sorted(got.scores.items(), key=lambda entry: -entry[1])
             ],
             "victims": [
@@ -159,5 +157,5 @@ class Trial:
                 for name, (uids, violations) in got.victims.items()
             ],
             "oddities": [each._asdict() for each in got.warnings],
-            "reply": self.response.body.decode(errors="replace"),
+            "reply": self.reply.body.decode(errors="replace"),
         }

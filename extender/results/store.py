@@ -1,7 +1,6 @@
 """The results of each pod's latest attempt, within a memory budget."""
 
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
+from cachetools import FIFOCache
 
 from extender.framework.records import FilterRecord, HookRecord, Note, PostFilterRecord, Record, ScoreRecord, Selection
 from extender.framework.status import PreFilterResult
@@ -33,7 +33,7 @@ class CallKey(NamedTuple):
 class Attempt:
     uid: str
     """Empty for results that were added by name alone."""
-    number: int = field(default_factory=lambda: time.time_ns() // 1000)
+    number: int
     """Microseconds since 1970 at its start, so that numbers stay distinct in the call log across restarts."""
     steps: dict[CallKey, list[Record | Cell]] = field(default_factory=dict)
     given: dict[Hashable, Record | Cell] = field(default_factory=dict)
@@ -96,7 +96,6 @@ class Trace:
 
     def __init__(self, store: "ResultStore", key: _Key, uid: str, attempt: Attempt, step: CallKey) -> None:
         self.attempt = attempt
-        self.records: list[Record] = []
         self._used = False
         self._store, self._key, self._uid, self._step = store, key, uid, step
 
@@ -104,8 +103,6 @@ class Trace:
         # A call that is repeated within an attempt replaces its earlier results, once it has any of its own.
         self._store._append(self._key, self.attempt, self._step, record, replace=not self._used)
         self._used = True
-        if not isinstance(record, Cell):
-            self.records.append(record)
 
     def __enter__(self) -> Self:
         return self
@@ -135,20 +132,21 @@ class ResultStore:
         self._weights = dict(score_plugin_weight or {})
         self._max_bytes = max_bytes
         self._bytes = 0
+        self._last_number = 0
         self._attempts: OrderedDict[_Key, Attempt] = OrderedDict()
-        self._evicted: OrderedDict[_Key, Attempt] = OrderedDict()
+        self._evicted: FIFOCache[_Key, Attempt] = FIFOCache(max(max_bytes // 4 // _ATTEMPT_BYTES, 1))
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._attempts)
 
-    def trace(self, namespace: str, pod_name: str, uid: str, extender: str, verb: str) -> Trace:
+    def trace(self, namespace: str, pod_name: str, uid: str, extender: str, verb: str, began: float = 0) -> Trace:
         """The recorder for one call, in a `with` block. A call that does not follow on begins a new attempt."""
         for listener in self.call_listeners:
             listener(namespace, pod_name, uid, verb, False)
         key, step = (namespace, pod_name), CallKey(extender, verb)
         with self._lock:
-            attempt = self._attempt(key, uid, step)
+            attempt = self._attempt(key, uid, step, began)
             attempt.steps.setdefault(step, [])
             return Trace(self, key, uid, attempt, step)
 
@@ -239,11 +237,12 @@ class ResultStore:
             old, attempt.given[slot] = attempt.given.get(slot), record
             self._charge(key, attempt, size_of(record) - (0 if old is None else size_of(old)))
 
-    def _attempt(self, key: _Key, uid: str, step: CallKey) -> Attempt:
+    def _attempt(self, key: _Key, uid: str, step: CallKey, began: float = 0) -> Attempt:
         attempt = self._attempts.get(key) or self._evicted.pop(key, None)
         if attempt is None or not attempt.continues_with(uid, step):
             self._drop(key)
-            attempt = Attempt(uid)
+            self._last_number = max(int(began * 1e6), self._last_number + 1)  # Virtual time can stand still.
+            attempt = Attempt(uid, self._last_number)
         if key not in self._attempts:
             self._attempts[key] = attempt
             self._charge(key, attempt, _ATTEMPT_BYTES)
@@ -270,8 +269,6 @@ class ResultStore:
     def _evict(self, key: _Key) -> None:
         self._evicted[key] = self._attempts[key].hollowed()
         self._drop(key)
-        if len(self._evicted) * _ATTEMPT_BYTES > self._max_bytes // 4:
-            self._evicted.popitem(last=False)
 
     def _drop(self, key: _Key) -> None:
         if attempt := self._attempts.pop(key, None):

@@ -11,8 +11,8 @@ from marshmallow import Schema, ValidationError, fields, pre_load, validate, val
 
 from extender.errors import InputError, field_errors, suggestion
 from extender.model.duration import parse_duration
+from extender.wire.protocol import VERBS
 
-VERBS = ("filter", "prioritize", "preempt", "bind")
 _MILLISECOND = 10**6
 
 DEFAULT_EXTENDER_TIMEOUT = 5.0
@@ -188,6 +188,15 @@ def parse_extender(entry: Mapping[str, Any], origin: str) -> ExtenderConfig:
         managed_resources=tuple(each["name"] for each in loaded.pop("managed_resources", ())),
         **loaded,
     )
+
+
+def ignored_resources(entry: object, origin: str) -> list[str]:
+    """The entry's resources that NodeResourcesFit is to leave to the extender. Nothing else in it need be valid."""
+    listed = entry.get(spelling(entry, "managedResources")) if isinstance(entry, Mapping) else None
+    try:
+        return [each["name"] for each in _Resource(many=True).load(listed or []) if each.get("ignored")]
+    except ValidationError as error:
+        raise InputError(field_errors(error.messages, f"{origin}.managedResources")) from None
 
 
 def is_own_entry(config: ExtenderConfig, base_url: str) -> bool:

@@ -131,6 +131,11 @@ def _span(event: yaml.NodeEvent, text: str, start: int, end: int) -> Span:
     return Span("mapping" if isinstance(event, yaml.MappingStartEvent) else "sequence", start, body, end, style)
 
 
+def dotted(steps: Sequence[str | int]) -> str:
+    """As in `extenders[0].weight`."""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
 def line_start(text: str, position: int) -> int:
     return max(text.rfind("\n", 0, position), text.rfind("\r", 0, position)) + 1
 

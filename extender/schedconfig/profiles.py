@@ -1,15 +1,20 @@
 """The `profiles` of a KubeSchedulerConfiguration, which say what Python plugins run."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from marshmallow import Schema, ValidationError, fields, pre_load, validate
+from extender.errors import InputError, suggestion
+from extender.schedconfig.extenders import ignored_resources
+from extender.schedconfig.layout import dotted
+from extender.schedconfig.reading import POLICY, SchedulerConfig, extender_entries, extenders_key, read_configs
+from extender.schedconfig.schema import CONFIGURATION, mistakes
 
-from extender.documents import parse_documents, read_file
-from extender.errors import InputError, field_errors, suggestion
-from extender.schedconfig.schema import KIND, MULTI_POINT, POINTS
+log = logging.getLogger(__name__)
+
+_OF_A_PROFILE = ("plugins", "pluginConfig")
 
 
 @dataclass(frozen=True)
@@ -36,61 +41,39 @@ class ProfileConfig:
     scheduler_name: str = "default-scheduler"
     points: Mapping[str, PluginSet] = field(default_factory=dict)
     plugin_config: Sequence[PluginEntry] = ()
-
-
-class _Strict(Schema):
-    @pre_load
-    def _known_keys(self, data: Any, **_: object) -> Any:
-        """Like Go, read null as absent. Unlike marshmallow, offer the nearest key for an unknown one."""
-        if not isinstance(data, Mapping):
-            return data
-        for key in data:
-            if key not in self.fields:
-                raise ValidationError({key: [f"unknown field{suggestion(key, self.fields)}"]})
-        return {key: value for key, value in data.items() if value is not None}
-
-
-def _record(**declared: fields.Field[Any]) -> fields.Nested:
-    return fields.Nested(_Strict.from_dict(declared), error_messages={"type": "expected a mapping"})
-
-
-_NAME = fields.String(required=True, validate=validate.Length(min=1))
-_ENTRIES = fields.List(_record(name=_NAME, weight=fields.Integer(strict=True, validate=validate.Range(0, 2**31 - 1))))
-_PROFILE = _record(
-    schedulerName=fields.String(),
-    percentageOfNodesToScore=fields.Integer(strict=True),
-    plugins=_record(**{point: _record(enabled=_ENTRIES, disabled=_ENTRIES) for point in (MULTI_POINT, *POINTS)}),
-    pluginConfig=fields.List(_record(name=_NAME, args=fields.Dict())),
-)
-_FOR_KUBE_SCHEDULER = (
-    *("apiVersion", "kind", "metadata", "clientConnection", "delayCacheUntilActive", "enableContentionProfiling"),
-    *("enableProfiling", "extenders", "healthzBindAddress", "leaderElection", "metricsBindAddress", "parallelism"),
-    *("percentageOfNodesToScore", "podInitialBackoffSeconds", "podMaxBackoffSeconds"),
-)
-_CONFIG = _Strict.from_dict({"profiles": fields.List(_PROFILE), **{key: fields.Raw() for key in _FOR_KUBE_SCHEDULER}})
-
-
-def profiles_or_default(path: str | Path | None) -> list[ProfileConfig]:
-    return read_profiles(Path(path)) if path else [ProfileConfig()]
+    ignored_resources: Sequence[str] = ()
+    """Those that an extender manages with `ignoredByScheduler`."""
 
 
 def read_profiles(path: Path) -> list[ProfileConfig]:
-    documents = [each for each in parse_documents(read_file(path), str(path)) if isinstance(each, dict)]
-    configs = [each for each in documents if each.get("kind") == KIND or ("kind" not in each and "profiles" in each)]
-    if len(configs) != 1:
-        found = ", ".join(str(each.get("kind", "an object with no kind")) for each in documents) or "none"
-        raise InputError(f"{path}: expected one {KIND}, found {found}")
-    return parse_profiles(configs[0], str(path), path.parent)
+    """From any file that holds a scheduler configuration. Of the other fields only `ignoredByScheduler` counts."""
+    configs = read_configs(path)
+    config, *others = [each for each in configs if each.values.get("profiles")] or configs
+    if other := next((each for each in others if each.values.get("profiles") != config.values.get("profiles")), None):
+        raise InputError(
+            f"{config.source}: the scheduler configs at lines {config.line()} and {other.line()} have different "
+            "profiles; give each a file of its own"
+        )
+    if config.kind == POLICY:
+        log.warning("%s: a Policy has no profiles, so its predicates and priorities are ignored", config.where())
+    else:
+        _refuse_stray_fields(config)
+    key = extenders_key(config.values)
+    entries = enumerate(extender_entries(config.values, config.where(key)))
+    ignored = [name for index, entry in entries for name in ignored_resources(entry, config.where(key, index))]
+    profiles = parse_profiles(config.values.get("profiles"), config.source, path.parent)
+    return [replace(profile, ignored_resources=ignored) for profile in profiles]
 
 
-def parse_profiles(config: Mapping[str, Any], source: str, folder: Path = Path()) -> list[ProfileConfig]:
-    try:
-        loaded = _CONFIG().load(config)
-    except ValidationError as error:
-        raise InputError(f"{source}: {field_errors(error.messages)}") from None
+def parse_profiles(given: Any, source: str, folder: Path = Path()) -> list[ProfileConfig]:
+    """`given` is the value of `profiles`."""
+    for mistake in mistakes(given, CONFIGURATION["profiles"], ("profiles",)):
+        problem = f"expected {mistake.expected}"
+        if mistake.is_unknown:
+            problem = "unknown field" + suggestion(str(mistake.steps[-1]), map(str, mistake.shape))
+        raise InputError(f"{source}: {dotted(mistake.steps)}: {problem}")
     profiles = [
-        _profile(each, f"{source}: profiles[{index}]", folder)
-        for index, each in enumerate(loaded.get("profiles") or [{}])
+        _profile(each or {}, f"{source}: profiles[{index}]", folder) for index, each in enumerate(given or [{}])
     ]
     names = [profile.scheduler_name for profile in profiles]
     for index, name in enumerate(names):
@@ -99,17 +82,35 @@ def parse_profiles(config: Mapping[str, Any], source: str, folder: Path = Path()
     return profiles
 
 
-def _profile(loaded: Mapping[str, Any], origin: str, folder: Path) -> ProfileConfig:
-    def entries(parent: Mapping[str, Any], key: str, path: str) -> list[PluginEntry]:
-        listed = enumerate(parent.get(key, ()))
-        return [PluginEntry(origin=f"{origin}{path}.{key}[{index}]", folder=folder, **each) for index, each in listed]
+def _refuse_stray_fields(config: SchedulerConfig) -> None:
+    """A misspelt or misplaced key would otherwise read as a config with no profiles."""
+    for key in sorted(config.values.keys() - CONFIGURATION.keys()):
+        if key in _OF_A_PROFILE:
+            raise InputError(f"{config.source}: {key}: belongs in an entry of profiles; check its indentation")
+        if advice := suggestion(key, CONFIGURATION):
+            raise InputError(f"{config.source}: {key}: unknown field{advice}")
+        log.warning("%s: unknown field, which is ignored", config.where(key))
+
+
+def _profile(given: Mapping[str, Any], origin: str, folder: Path) -> ProfileConfig:
+    def entries(listed: Any, path: str) -> list[PluginEntry]:
+        return [_entry(each or {}, f"{origin}.{path}[{index}]", folder) for index, each in enumerate(listed or ())]
 
     points = {
-        point: PluginSet(
-            entries(lists, "enabled", f".plugins.{point}"), entries(lists, "disabled", f".plugins.{point}")
-        )
-        for point, lists in loaded.get("plugins", {}).items()
+        point: PluginSet(*(entries(lists.get(key), f"plugins.{point}.{key}") for key in ("enabled", "disabled")))
+        for point, lists in (given.get("plugins") or {}).items()
+        if lists
     }
-    return ProfileConfig(
-        loaded.get("schedulerName") or "default-scheduler", points, entries(loaded, "pluginConfig", "")
-    )
+    name = given.get("schedulerName") or "default-scheduler"
+    return ProfileConfig(name, points, entries(given.get("pluginConfig"), "pluginConfig"))
+
+
+def _entry(given: Mapping[str, Any], origin: str, folder: Path) -> PluginEntry:
+    entry = PluginEntry(given.get("name") or "", origin, given.get("weight") or 0, given.get("args") or {}, folder)
+    if not entry.name:
+        raise InputError(f"{origin}.name: is missing")
+    if entry.weight < 0:
+        raise InputError(f"{origin}.weight: must not be negative")
+    if not isinstance(entry.args, Mapping):
+        raise InputError(f"{origin}.args: expected a mapping")
+    return entry

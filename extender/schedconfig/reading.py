@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from extender.documents import read_file
+from extender.documents import read_file, source_name
 from extender.errors import InputError, suggestion
 from extender.schedconfig.extenders import ExtenderConfig, parse_extender, spelling
-from extender.schedconfig.layout import Span, Steps, lay_out, line_number
+from extender.schedconfig.layout import Span, Steps, dotted, lay_out, line_number
 from extender.schedconfig.schema import KIND
 
 POLICY = "Policy"
@@ -62,8 +62,7 @@ class SchedulerConfig:
 
     def where(self, *steps: str | int) -> str:
         """The start of a message: `a.yaml, line 7: extenders[0]`."""
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
-        return f"{self.source}, line {self.line(*steps)}" + (f": {path}" if path else "")
+        return f"{self.source}, line {self.line(*steps)}" + (f": {dotted(steps)}" if steps else "")
 
     def extenders(self) -> list[ExtenderConfig]:
         key = extenders_key(self.values)
@@ -98,7 +97,7 @@ def read_extenders(path: Path) -> list[ExtenderConfig]:
 
 
 def read_configs(path: Path) -> list[SchedulerConfig]:
-    return find_configs(read_file(path).decode(), str(path))
+    return find_configs(read_file(path).decode(), source_name(path))
 
 
 def find_configs(text: str, source: str) -> list[SchedulerConfig]:
@@ -183,7 +182,7 @@ def _kind(values: Mapping[str, Any]) -> str:
         return POLICY if kind == POLICY.lower() and ("/" not in version or version.startswith(_GROUP)) else ""
     if keys & {"extenderconfigs", "predicates", "priorities"} or ("extenders" in keys and version == "v1"):
         return POLICY
-    return KIND if "extenders" in keys or version.startswith(_GROUP) else ""
+    return KIND if keys & {"extenders", "profiles"} or version.startswith(_GROUP) else ""
 
 
 def _walk(value: object, steps: Steps) -> Iterator[tuple[Steps, object]]:

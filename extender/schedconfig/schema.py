@@ -1,9 +1,14 @@
-"""The fields of a KubeSchedulerConfiguration in kube-scheduler 1.34, with their Go types."""
+"""The fields of a KubeSchedulerConfiguration in kube-scheduler 1.34, with their Go types, and how it decodes them."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+import base64
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
-from extender.schedconfig.extenders import VERBS
+from extender.errors import InputError
+from extender.model.duration import parse_duration
+from extender.schedconfig.layout import Steps
+from extender.wire.protocol import VERBS
 
 KIND = "KubeSchedulerConfiguration"
 MULTI_POINT = "multiPoint"
@@ -44,7 +49,7 @@ _EXTENDER: Shape = {
     "managedResources": [{"name": "string", "ignoredByScheduler": "bool"}],
     "ignorable": "bool",
 }
-CONFIGURATION: Shape = {
+CONFIGURATION: Mapping[str, Shape] = {
     **_TYPE_META,
     "parallelism": "int32",
     "leaderElection": {
@@ -94,3 +99,63 @@ STOCK_PLUGINS = (
     *("DefaultBinder", "ImageLocality", "NodeName", "NodePorts", "NodeUnschedulable", "NodeVolumeLimits"),
     *("PrioritySort", "SchedulingGates", "TaintToleration", "VolumeRestrictions", "VolumeZone"),
 )
+_EXPECTED = {
+    "string": "a string, in quotes",
+    "bool": "true or false, without quotes",
+    "int32": "a whole number of at most 32 bits, without quotes",
+    "int64": "a whole number, without quotes",
+    "float": "a number, without quotes",
+    "duration": "a duration with its unit, such as 30s",
+    "bytes": "the PEM text in base64, as from `base64 -w0`",
+}
+
+
+class Mistake(NamedTuple):
+    """A field that kube-scheduler cannot decode."""
+
+    steps: Steps
+    shape: Shape
+    """What the field takes; or, for an unknown field, the struct that it is in."""
+    is_unknown: bool = False
+
+    @property
+    def expected(self) -> str:
+        if isinstance(self.shape, str):
+            return _EXPECTED[self.shape]
+        return "a list, with `- ` before each item" if isinstance(self.shape, list) else "a mapping"
+
+
+def mistakes(value: object, shape: Shape, steps: Steps = ()) -> Iterator[Mistake]:
+    """As in Go, null is absent, except for a duration."""
+    if shape == "any" or (value is None and shape != "duration"):
+        return
+    if isinstance(shape, list) and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from mistakes(item, shape[0], (*steps, index))
+    elif isinstance(shape, Mapping) and isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from (
+                mistakes(inner, shape[key], (*steps, key)) if key in shape else [Mistake((*steps, key), shape, True)]
+            )
+    elif not (isinstance(shape, str) and _is(shape, value)):
+        yield Mistake(steps, shape)
+
+
+def _is(kind: str, value: object) -> bool:
+    if kind in ("int32", "int64"):
+        limit = 2 ** (int(kind.removeprefix("int")) - 1)
+        return type(value) is int and -limit <= value < limit
+    if kind in ("bool", "float"):
+        return type(value) in ((bool,) if kind == "bool" else (int, float))
+    if kind == "bytes" and isinstance(value, list):
+        return all(type(each) is int and 0 <= each < 256 for each in value)
+    if not isinstance(value, str):
+        return False
+    try:
+        if kind == "duration":
+            parse_duration(value)
+        elif kind == "bytes":
+            base64.b64decode(re.sub(r"[\r\n]", "", value), validate=True)
+    except (InputError, ValueError):
+        return False
+    return True

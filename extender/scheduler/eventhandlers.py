@@ -1,9 +1,8 @@
-"""Keeping the queue and the nominations in step with the cluster. It all runs under the cache's lock."""
+"""Keeping the queue in step with the cluster. It all runs under the cache's lock."""
 
 from collections.abc import Callable
 from typing import Any
 
-from extender.cluster.memory import merge_patch
 from extender.engine.engine import Engine
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler.observer import Observer
@@ -16,7 +15,6 @@ class EventHandlers:
         self, engine: Engine, queue: SchedulingQueue, observer: Observer, takes: Callable[[Pod], bool]
     ) -> None:
         self._engine = engine
-        self._nominator = engine.nominator
         self._queue = queue
         self._observer = observer
         self._takes = takes
@@ -26,8 +24,10 @@ class EventHandlers:
         """The nodes on which pods still count, because a failed bind may have taken effect."""
 
     def open(self) -> None:
+        self._engine.nominator.follow(self._takes)
         for pod in list(self._engine.cache.pods.pending.values()):
             self._on_pod(pod)
+        self._engine.nominator.listeners.append(self._on_withdrawal)
         self._engine.cache.listeners.append(self._on_change)
         self._engine.preemptions.listeners.append(self._on_victim)
         self._engine.handle.activators.append(self._queue.activate)
@@ -36,40 +36,23 @@ class EventHandlers:
         self._engine.cache.listeners.remove(self._on_change)
         self._engine.preemptions.listeners.remove(self._on_victim)
         self._engine.handle.activators.remove(self._queue.activate)
+        self._engine.nominator.listeners.remove(self._on_withdrawal)
+        self._engine.nominator.follow()
         self._queue.close()
-        for uid in self._engine.cache.pods.pending:
-            self._nominator.clear(uid)
 
-    def with_nomination(self, pod: Pod) -> Pod:
-        """The pod as it will be once our own writes to its status have come back."""
-        if (node_name := self._nominator.node_of(pod.uid)) == pod.nominated_node_name:
-            return pod
-        return Pod.parse(merge_patch(pod.raw, {"status": {"nominatedNodeName": node_name or None}}))
+    def _on_withdrawal(self, pod: PodInfo, node_name: str, displaced: bool) -> None:
+        self._room_freed(pod, node_name)
+        if displaced:
+            self._queue.activate([pod])  # It must look for other room, and say so.
 
-    def nominate(self, pod: Pod, node_name: str) -> None:
-        """Hold room for the pod there, or with an empty name nowhere."""
-        self.withdraw(pod, keeping=node_name)
-        self._nominator.set(pod, node_name)
-        for other in self._nominator.on(node_name):
-            if other.priority < pod.priority:
-                self.withdraw(other)
-                self._queue.activate([other])  # It must look for other room, and say so.
-
-    def withdraw(self, pod: PodInfo, keeping: str = "") -> None:
-        """End the pod's nomination. Its room is free again, unless it is on the node that the pod is `keeping`."""
-        if node_name := self._nominator.node_of(pod.uid):
-            self._nominator.clear(pod.uid)
-            if node_name != keeping:
-                self.room_freed(pod, node_name)
-
-    def room_freed(self, pod: PodInfo, node_name: str) -> None:
+    def _room_freed(self, pod: PodInfo, node_name: str) -> None:
         """To other pods, a reservation or a nomination that ends is a pod that leaves."""
         self._queue.notice(Change("Pod", pod.placed_on(node_name, self._engine.cache.needs.pod_annotations), None))
 
     def bind_failed(self, pod: Pod, node_name: str) -> None:
         if pod in self._queue and (counted := self._engine.cache.pods.placed.get(pod.uid)):
             self._presumed[pod.uid] = counted.node_name
-        self.room_freed(pod, node_name)
+        self._room_freed(pod, node_name)
 
     def put_back(self, pod: Pod, wakers: Wakers | None) -> None:
         if self._engine.preemptions.under_way(pod.uid):
@@ -108,16 +91,12 @@ class EventHandlers:
             return
         if self._engine.cache.pods.bound_node(pod.uid) and pod not in self._queue:
             return  # An earlier term bound it, and the watch has yet to say so.
-        # Once the pod is ours, its status is only an echo of what we know better.
-        nominated = self._nominator.node_of(pod.uid) if pod in self._queue else pod.nominated_node_name
-        self._nominator.set(pod, nominated)
         self._queue.add(pod)
 
     def _drop(self, pod: PodInfo) -> None:
         self._queue.delete(pod)
-        self.withdraw(pod, keeping=pod.node_name)
         if (presumed := self._presumed.pop(pod.uid, pod.node_name)) != pod.node_name:
-            self.room_freed(pod, presumed)
+            self._room_freed(pod, presumed)
 
 
 def _is_pending(pod: PodInfo | None) -> bool:

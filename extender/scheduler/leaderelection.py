@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from extender.engine.engine import Engine
-from extender.kube.client import ApiClient
 from extender.kube.lease import Lease
 from extender.kube.live import LiveCluster
-from extender.model.pod import Pod
-from extender.scheduler.observer import Failure
+from extender.recording.recorder import Recording
 from extender.scheduler.queueing_hints import QueueHooks
 from extender.scheduler.reporter import Reporter
 from extender.scheduler.scheduler import Scheduler
-from extender.scheduler.transcript import Recording
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +23,12 @@ _NOT_LEADING = "this replica no longer holds the lease"
 class LeaderElector:
     """Each term gets a new Scheduler, which starts from what the cluster shows. With no lease there is one term."""
 
-    def __init__(self, engine: Engine, recording: Recording, lease: Lease | None) -> None:
+    def __init__(self, engine: Engine, recording: Recording, lease: Lease | None, count: Callable[[str], None]) -> None:
+        """`count` is told how each attempt ended: scheduled, unschedulable or error."""
         assert isinstance(engine.backend, LiveCluster)
         self.scheduler: Scheduler | None = None
         """None while it stands by."""
-        self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
-        """How many have ended in each way, in all terms."""
+        self._count = count
         self._engine = engine
         self._client = engine.backend.client
         self._recording = recording
@@ -72,7 +69,7 @@ class LeaderElector:
 
     @contextmanager
     def _term(self) -> Iterator[None]:
-        reporter = _CountingReporter(self._client, self.attempts)
+        reporter = Reporter(self._client, self._count)
         scheduler = self.scheduler = Scheduler(self._engine, observer=reporter, recording=self._recording)
         cycles = threading.Thread(target=scheduler.run, name="cycles", daemon=True)
         cycles.start()
@@ -87,20 +84,6 @@ class LeaderElector:
         for binding in sent:
             binding.ended.wait()
         reporter.close(_LAST_REPORTS_SECONDS if leaving else 0)
-
-
-class _CountingReporter(Reporter):
-    def __init__(self, client: ApiClient, attempts: dict[str, int]) -> None:
-        super().__init__(client)
-        self._attempts = attempts
-
-    def placed(self, pod: Pod, node_name: str) -> None:
-        self._attempts["scheduled"] += 1
-        super().placed(pod, node_name)
-
-    def failed(self, pod: Pod, failure: Failure) -> None:
-        self._attempts["unschedulable" if failure.reason == "Unschedulable" else "error"] += 1
-        super().failed(pod, failure)
 
 
 def _fence(lease: Lease) -> Callable[[], str]:

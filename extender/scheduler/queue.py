@@ -153,7 +153,7 @@ class SchedulingQueue:
                 for wakers, group in self._parked.items()
                 if (matching := change.matching(wakers))
                 for entry in group.values()
-                if change.helps(entry.pod, matching)
+                if self._hooks.helps(change, entry.pod, matching)
             ]
             for entry in woken:
                 self._wake(entry)
@@ -178,7 +178,7 @@ class SchedulingQueue:
     def _missed_a_change(self, entry: _QueuedPod, wakers: Wakers) -> bool:
         missed = self._changes - entry.changes_seen
         return missed > len(self._recent) or any(
-            change.helps(entry.pod, change.matching(wakers))
+            self._hooks.helps(change, entry.pod, change.matching(wakers))
             for change in itertools.islice(reversed(self._recent), missed)
         )
 

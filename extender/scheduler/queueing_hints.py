@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from extender.engine.cycle import checked
 from extender.engine.engine import Engine
-from extender.engine.guard import AttemptError, describe, plugin_failure
+from extender.engine.guard import AttemptError, setting_up
 from extender.engine.profile import Profile
 from extender.errors import InputError
 from extender.framework.events import Action, ClusterEvent
@@ -29,18 +29,6 @@ class Change(NamedTuple):
     def matching(self, wakers: Wakers) -> list[ClusterEvent]:
         action = Action.ADD if self.old is None else Action.DELETE if self.new is None else Action.UPDATE
         return [each for each in wakers if each.kind in (self.kind, ANY_CHANGE.kind) and action in each.actions]
-
-    def helps(self, pod: Pod, matching: Sequence[ClusterEvent]) -> bool:
-        if self.kind == "Pod" and self.new is None and self.old.uid == pod.uid:
-            return False  # The room that it has just given up itself.
-        return any(self._hinted(event, pod) for event in matching)
-
-    def _hinted(self, event: ClusterEvent, pod: Pod) -> bool:
-        try:
-            return event.hint is None or bool(event.hint(pod, self.old, self.new))
-        except Exception as error:
-            plugin_failure(getattr(event.hint, "__qualname__", "code"), "a hint", error)
-            return True  # An attempt too many is better than a pod left waiting.
 
 
 def differs(old: Pod, new: Pod) -> bool:
@@ -72,30 +60,44 @@ class QueueHooks:
             profile = self._engine.profile_for(pod)
         except AttemptError as error:
             return Gate(str(error), ())
-        plugin, hook = self._sorter, "pre_enqueue"
+        guard = self._engine.guard
         try:
-            for plugin in profile.at[hook]:
-                if (status := checked(plugin.pre_enqueue(pod))).is_rejected:
+            for plugin in profile.at["pre_enqueue"]:
+                with guard.running(plugin.name, "pre_enqueue"):
+                    status = checked(plugin.pre_enqueue(pod))
+                if status.is_rejected:
                     return Gate(status.message or f"gated by plugin {plugin.name}", self.wakers(pod, [plugin.name]))
-            plugin, hook = self._sorter, "queue_sort"
-            return (plugin.queue_sort(pod),)
-        except (Exception, SystemExit) as error:
-            return Gate(str(plugin_failure(plugin.name, hook, error)), (ANY_CHANGE,))
+            with guard.running(self._sorter.name, "queue_sort"):
+                return (self._sorter.queue_sort(pod),)
+        except AttemptError as error:
+            return Gate(str(error), (ANY_CHANGE,))
 
     def wakers(self, pod: Pod, plugins: Iterable[str]) -> Wakers:
         """What could change the minds of these plugins. A waiting pod can be rejected in any name at all."""
         events = self._events[self._engine.profile_for(pod).scheduler_name]
         return tuple(event for name in sorted(plugins) for event in events.get(name, (ANY_CHANGE,)))
 
-    def _events_of(self, plugin: Plugin) -> Wakers:
+    def helps(self, change: Change, pod: Pod, matching: Sequence[ClusterEvent]) -> bool:
+        if change.kind == "Pod" and change.new is None and change.old.uid == pod.uid:
+            return False  # The room that it has just given up itself.
+        return any(self._hinted(event, change, pod) for event in matching)
+
+    def _hinted(self, event: ClusterEvent, change: Change, pod: Pod) -> bool:
+        if event.hint is None:
+            return True
         try:
+            with self._engine.guard.running(getattr(event.hint, "__qualname__", "code"), "a hint"):
+                return bool(event.hint(pod, change.old, change.new))
+        except AttemptError:
+            return True  # An attempt too many is better than a pod left waiting.
+
+    def _events_of(self, plugin: Plugin) -> Wakers:
+        with setting_up(f"plugin {plugin.name} failed in events_to_register"):
             declared = plugin.events_to_register()
             events = (ANY_CHANGE,) if declared is None else tuple(declared)
             if not all(isinstance(each, ClusterEvent) for each in events):
                 raise TypeError("it must give ClusterEvents, as in [ClusterEvent('Node')]")
             hash(events)  # The queue groups pods by them.
-        except Exception as error:
-            raise InputError(f"plugin {plugin.name} failed in events_to_register: {describe(error)}") from None
         for kind in {each.kind for each in events} - {ANY_CHANGE.kind, "Pod", *self._engine.cache.needs.watches}:
             log.warning("plugin %s will hear of no %s event: add `watches = [%r]` to it", plugin.name, kind, kind)
         return events

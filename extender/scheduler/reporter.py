@@ -1,9 +1,11 @@
 """Telling a live cluster what became of its pods."""
 
 import threading
-from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from extender.errors import ClusterError
 from extender.kube.client import ApiClient
@@ -26,14 +28,16 @@ class _Series(NamedTuple):
 class Reporter(Observer):
     """Sets `PodScheduled` and `nominatedNodeName`, and emits events. A bind makes `PodScheduled` true by itself."""
 
-    def __init__(self, client: ApiClient) -> None:
+    def __init__(self, client: ApiClient, count: Callable[[str], None]) -> None:
+        self._count = count
         self._client = client
         self._conditions = WorkQueue("pod conditions")
         self._events = WorkQueue("events", _MOST_EVENTS)
-        self._series: OrderedDict[str, _Series] = OrderedDict()
+        self._series: FIFOCache[str, _Series] = FIFOCache(_MOST_EVENTS)
         self._lock = threading.Lock()
 
     def placed(self, pod: Pod, node_name: str) -> None:
+        self._count("scheduled")
         note = f"Successfully assigned {pod} to {node_name}"
         emit = partial(
             create_event, self._client, pod, pod.scheduler_name, action="Binding", reason="Scheduled", note=note
@@ -41,6 +45,7 @@ class Reporter(Observer):
         self._events.put((pod.uid, "Scheduled"), emit)
 
     def failed(self, pod: Pod, failure: Failure) -> None:
+        self._count("unschedulable" if failure.reason == "Unschedulable" else "error")
         condition = {"type": "PodScheduled", "status": "False", "reason": failure.reason, "message": failure.message}
         self._conditions.put(pod.uid, partial(set_condition, self._client, pod, condition, failure.nominated))
         self._events.put((pod.uid, "FailedScheduling"), partial(self._emit_failure, pod, failure.message))
@@ -61,8 +66,6 @@ class Reporter(Observer):
             series = _Series(note, path, 1)
         with self._lock:
             self._series[pod.uid] = series
-            if len(self._series) > _MOST_EVENTS:
-                self._series.popitem(last=False)
 
     def _repeated(self, series: _Series) -> bool:
         """False if the event has expired."""

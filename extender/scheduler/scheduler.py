@@ -5,19 +5,18 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.engine import steps
 from extender.engine.binding import Binding, Refused
 from extender.engine.clock import VirtualClock
 from extender.engine.cycle import SUCCESS, ActiveCycle
 from extender.engine.engine import Engine
-from extender.engine.filtering import run_post_filter, run_pre_filter
+from extender.engine.filtering import run_filter
 from extender.engine.guard import AttemptError
 from extender.engine.scoring import run_pre_score, run_score, totals
-from extender.engine.steps import best_node, filter_around_nominees, nominated_node_if_it_fits
 from extender.engine.waiting_pods import LONGEST_WAIT
 from extender.framework.events import Action, ClusterEvent
 from extender.framework.nodes import Nodes
@@ -26,18 +25,18 @@ from extender.framework.records import Recorder, discard
 from extender.framework.status import Code, Status
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.recording.recorder import Recording
 from extender.scheduler.eventhandlers import EventHandlers
 from extender.scheduler.failures import FitError
 from extender.scheduler.observer import Failure, Observer
 from extender.scheduler.queue import SchedulingQueue
 from extender.scheduler.queueing_hints import QueueHooks, Wakers
-from extender.scheduler.transcript import Recording, Transcript
+from extender.scheduler.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
 MOST_FRUITLESS_ATTEMPTS = 10
 _PAUSE_SECONDS = 0.1
-_NOT_SCORING = "the plugins that pre_score left out"
 
 
 class Scheduler:
@@ -125,56 +124,51 @@ class Scheduler:
 
     def schedule_one(self, pod: Pod) -> None:
         """One whole cycle, for a pod from the queue."""
-        transcript = Transcript(self._recording, pod, self.engine.profile_for(pod))
+        transcript = Transcript(self._recording, self.engine, pod)
         with self.engine.locked(pod):
             if pod not in self.scheduling_queue:
                 return
             try:
                 nodes = self.engine.cache.view.nodes
-                transcript.begin("filter", nodes)
+                transcript.begin("filter", nodes.names)
                 cycle = self.new_cycle(pod, transcript)
                 nodes = self.run_filter_plugins(cycle, nodes)
+                node = nodes[0]
                 if len(nodes) > 1:
-                    transcript.begin("prioritize", nodes)
+                    transcript.begin("prioritize", nodes.names)
                     self.run_pre_score_plugins(cycle, nodes)
-                    nodes = best_node(nodes, self.run_score_plugins(cycle, nodes), self._ties)
-                transcript.begin("bind", nodes)
-                self.run_permit_plugins(cycle, nodes[0])
+                    node = steps.select_node(nodes, self.run_score_plugins(cycle, nodes), self._ties)
+                transcript.begin("bind", [node.name])
+                self.run_permit_plugins(cycle, node)
             except Exception as error:
                 self._fail(pod, error, transcript)
         transcript.write()
         self._bind_when_permitted(pod, transcript)
 
     def new_cycle(self, pod: Pod, record: Recorder = discard) -> ActiveCycle:
-        return self.engine.new_cycle(self._handlers.with_nomination(pod), record)
+        return self.engine.new_cycle(pod, record)
 
     def run_filter_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> Nodes:
         """The nodes that fit, after pre_filter and filter. With none, post_filter runs and FitError is raised."""
         if not len(nodes):
-            filter_around_nominees(self.engine, cycle, nodes)
+            cycle.record(run_filter(cycle, nodes))
             raise FitError("no nodes available to schedule pods")
-        run_pre_filter(cycle)
-        nodes = nominated_node_if_it_fits(self.engine, cycle, nodes) or nodes
-        filtered = filter_around_nominees(self.engine, cycle, nodes)
-        if not (passed := filtered.outcomes == 0).any():
-            raise FitError.of(cycle, filtered, run_post_filter(cycle, filtered))
-        return nodes.where(passed)
+        filtered = steps.filter_nodes(cycle, nodes, nominated_first=True)
+        if not len(filtered.feasible):
+            steps.preempt(cycle, filtered.after)
+            raise FitError.of(cycle, filtered.record, filtered.after)
+        return filtered.feasible
 
     def run_pre_score_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> None:
-        cycle.state.write(_NOT_SCORING, {plugin.name for plugin in run_pre_score(cycle, nodes)})
+        run_pre_score(cycle, nodes)
 
     def run_score_plugins(self, cycle: ActiveCycle, nodes: Nodes) -> NDArray[np.int64]:
         """For each node, the weighted sum of its normalised scores."""
-        names = cycle.state.read(_NOT_SCORING, ())
-        return totals(run_score(cycle, nodes, {each for each in cycle.profile.at["pre_score"] if each.name in names}))
+        return totals(run_score(cycle, nodes))
 
     def run_permit_plugins(self, cycle: ActiveCycle, node: Node) -> Status:
         """Reserve the node, and ask for permits. The status is a success, or a wait."""
-        binding = Binding(cycle, node, self.engine.bindings)
-        binding.reserve()
-        binding.permit()
-        self._held[cycle.pod.uid] = binding
-        self._handlers.withdraw(cycle.pod, keeping=node.name)
+        binding = self._held[cycle.pod.uid] = steps.assume(cycle, node)
         return Status(Code.WAIT) if binding.wait else SUCCESS
 
     def get_waiting_pod(self, uid: str) -> WaitingPod | None:
@@ -210,7 +204,7 @@ class Scheduler:
             if pod not in self.scheduling_queue:
                 return
             if (nominated := error.nominated if isinstance(error, FitError) else "") is not None:
-                self._handlers.nominate(pod, nominated)
+                self.engine.nominator.nominate(pod, nominated)
             reason = "Unschedulable" if isinstance(error, FitError) else "SchedulerError"
             self._observer.failed(pod, Failure(reason, str(error), self.engine.nominator.node_of(pod.uid)))
             self._handlers.put_back(pod, self._wakers(pod, error))
@@ -221,8 +215,6 @@ class Scheduler:
         return self._hooks.wakers(pod, error.plugins) if error.plugins else (ClusterEvent("Node", Action.ADD),)
 
     def _bind_when_permitted(self, pod: Pod, transcript: Transcript) -> None:
-        """A waiting pod holds no thread, so a gang may be of any size."""
-
         def finish() -> None:
             try:
                 self.bind(pod)
@@ -232,11 +224,7 @@ class Scheduler:
             transcript.write()
 
         if binding := self._held.get(pod.uid):
-            start = partial(self.engine.clock.run_async, finish)
-            if binding.wait:
-                binding.wait.when_decided(start)
-            else:
-                start()
+            binding.when_permitted(finish)
 
     def _fail(self, pod: Pod, error: Exception, transcript: Transcript) -> None:
         if not isinstance(error, AttemptError):

@@ -1,12 +1,11 @@
 """The JSON routes that read what was recorded."""
 
-from collections.abc import Callable, Iterator
-from functools import wraps
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
 import msgspec
-from flask import Flask, Response, request
+from flask import Blueprint, Response, request
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
 from extender.errors import InputError, field_errors
@@ -17,8 +16,7 @@ from extender.recording.calllog.reader import LARGEST_ID, CallReader
 from extender.recording.results import results_of
 from extender.results.annotations import render
 from extender.service.process import Process
-from extender.wire.protocol import VERBS
-from extender.wire.replies import error_reply
+from extender.wire.protocol import VERBS, error_reply
 
 JSON = "application/json"
 
@@ -41,23 +39,22 @@ class _CallsQuery(Schema):
     limit = fields.Integer(validate=validate.Range(min=1), load_default=100)
 
 
-def add_routes(app: Flask, service: Process) -> None:
-    @app.get("/api/v1/results/<namespace>/<pod>")
+def calls_blueprint(service: Process) -> Blueprint:
+    routes = _blueprint("calls")
+
+    @routes.get("/api/v1/results/<namespace>/<pod>")
     def results(namespace: str, pod: str) -> Response:
         named = {"metadata": {"namespace": namespace, "name": pod}}
         found = service.results.get_stored_result(named) | service.logged_results.get_stored_result(named)
         return json_response(found) if found else error_response(404, f"there are no results for pod {namespace}/{pod}")
 
-    @app.get("/api/v1/calls")
+    @routes.get("/api/v1/calls")
     def calls() -> Response:
-        try:
-            query = _CallsQuery().load({key: value for key, value in request.args.items() if value}, unknown=EXCLUDE)
-        except ValidationError as error:
-            return error_response(400, field_errors(error.messages))
+        query = read_query(_CallsQuery())
         query["limit"] = min(query["limit"], MOST_CALLS)
         return json_response({"items": [call.as_json() for call in service.calls.calls(**query)]})
 
-    @app.get(f"/api/v1/calls/<int(max={LARGEST_ID}):call_id>")
+    @routes.get(f"/api/v1/calls/<int(max={LARGEST_ID}):call_id>")
     def call(call_id: int) -> Response:
         if (found := service.calls.call(call_id)) is None:
             return error_response(404, f"there is no call {call_id}; it may have been pruned")
@@ -65,6 +62,8 @@ def add_routes(app: Flask, service: Process) -> None:
         records = results_of(summary, payload)
         bodies = {"request": _embedded(payload.request), "reply": _embedded(payload.reply)}
         return json_response(summary.as_json() | bodies | {"results": render(records) if records else {}})
+
+    return routes
 
 
 def _embedded(body: bytes) -> msgspec.Raw | str:
@@ -98,39 +97,38 @@ class _SummariesQuery(_ExportQuery):
     newest = fields.Boolean()
 
 
-def add_export_routes(app: Flask, reader: CallReader) -> None:
-    @app.get(EXPLAIN_PATH)
-    @_answering
+def reading_blueprint(reader: CallReader) -> Blueprint:
+    """What `explain --url` and `calls --url` ask."""
+    routes = _blueprint("reading")
+
+    @routes.get(EXPLAIN_PATH)
     def explain() -> Response:
-        query = _query(_ExplainQuery())
+        query = read_query(_ExplainQuery())
         history = PodHistory(reader, query["namespace"], query["pod"])
         return json_response(history.explain(query["attempt"], query["node"]))
 
-    @app.get(EXPORT_PATH)
-    @_answering
+    @routes.get(EXPORT_PATH)
     def export() -> Response:
         if "brief" in request.args:
-            lines: Iterator[str] = map(to_line, reader.calls(**_query(_SummariesQuery())))
+            lines: Iterator[str] = map(to_line, reader.calls(**read_query(_SummariesQuery())))
         else:
-            lines = export_lines(reader, **_query(_ExportQuery()))
+            lines = export_lines(reader, **read_query(_ExportQuery()))
         # The first line is read here, while a failure can still change the status.
         response = Response(chain(list(islice(lines, 1)), lines), content_type=JSON_LINES)
         response.headers["Content-Disposition"] = "attachment; filename=calls.jsonl"
         return response
 
-
-def _query(schema: Schema) -> Any:
-    return schema.load({key: value for key, value in request.args.items() if value}, unknown=EXCLUDE)
+    return routes
 
 
-def _answering(view: Callable[[], Response]) -> Callable[[], Response]:
-    @wraps(view)
-    def respond() -> Response:
-        try:
-            return view()
-        except ValidationError as error:
-            return error_response(400, field_errors(error.messages))
-        except InputError as error:
-            return error_response(404 if isinstance(error, NotRecorded) else 503, str(error))
+def read_query(schema: Schema) -> Any:
+    given = {key: value.strip() for key, value in request.args.items() if value.strip()}
+    return schema.load(given, unknown=EXCLUDE)
 
-    return respond
+
+def _blueprint(name: str) -> Blueprint:
+    routes = Blueprint(name, __name__)
+    routes.register_error_handler(ValidationError, lambda error: error_response(400, field_errors(error.messages)))
+    routes.register_error_handler(NotRecorded, lambda error: error_response(404, str(error)))
+    routes.register_error_handler(InputError, lambda error: error_response(503, str(error)))
+    return routes

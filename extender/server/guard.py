@@ -9,7 +9,7 @@ from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from extender.server.access import Access
-from extender.wire.replies import error_reply
+from extender.wire.protocol import error_reply
 
 log = logging.getLogger(__name__)
 

@@ -3,37 +3,47 @@
 from collections.abc import Iterable
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from flask import Flask, Response, request
+from flask import Blueprint, Response, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.http import HTTP_STATUS_CODES
 
 from extender.schedconfig.extenders import PROXY_PATH
 from extender.server.api import JSON
-from extender.service.serve import ServeProcess
-from extender.wire.protocol import EXTENDER_NAME, MAX_BODY_BYTES, VERBS, Answer
+from extender.service.serve import Verbs
+from extender.wire.protocol import MAX_BODY_BYTES, VERBS, Failure, Reply
 
-_TOO_LARGE = Answer.refusal(413, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
-
-
-def add_routes(app: Flask, service: ServeProcess) -> None:
-    def answer(verb: str) -> Response:
-        given = _answer(service, verb, read_body())
-        return Response(given.body, given.status, content_type=JSON)
-
-    for verb in VERBS:
-        app.add_url_rule(f"/{verb}", verb, answer, methods=["POST"], defaults={"verb": verb})
-    app.wsgi_app = _with_shortcut(app.wsgi_app, service)  # type: ignore[method-assign,assignment]
+_TOO_LARGE = Reply.failed(
+    413, Failure.BAD_REQUEST, f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
+)
 
 
-def _with_shortcut(routes: WSGIApplication, service: ServeProcess) -> WSGIApplication:
+class _Untouched(Response):
+    """Adds no content type to a proxied reply that had none."""
+
+    default_mimetype = None
+
+
+def blueprint(verbs: Verbs) -> Blueprint:
+    routes, verb_part = Blueprint("verbs", __name__), f"<any({', '.join(VERBS)}):verb>"
+
+    @routes.post(f"/{verb_part}")
+    @routes.post(f"{PROXY_PATH}{verb_part}/<int:index>")
+    def answer(verb: str, index: int | None = None) -> Response:
+        reply = verbs.answer(verb, _read_body(), index)
+        return _Untouched(reply.body, reply.status, reply.headers)
+
+    return routes
+
+
+def with_shortcut(routes: WSGIApplication, verbs: Verbs) -> WSGIApplication:
     """Answer a call in kube-scheduler's own form without a request context, which costs a sixth of a pod's time."""
-    verbs = {f"/{verb}": verb for verb in VERBS}
+    paths = {f"/{verb}": verb for verb in VERBS}
 
     def respond(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        verb, length = verbs.get(environ["PATH_INFO"]), environ.get("CONTENT_LENGTH", "")
+        verb, length = paths.get(environ["PATH_INFO"]), environ.get("CONTENT_LENGTH", "")
         if not (verb and environ["REQUEST_METHOD"] == "POST" and length.isdecimal() and int(length) <= MAX_BODY_BYTES):
             return routes(environ, start_response)
-        given = _answer(service, verb, _whole(environ["wsgi.input"].read(int(length)), int(length)))
+        given = verbs.answer(verb, _whole(environ["wsgi.input"].read(int(length)), int(length)))
         headers = [("Content-Type", JSON), ("Content-Length", str(len(given.body)))]
         start_response(f"{given.status} {HTTP_STATUS_CODES[given.status]}", headers)
         return [given.body]
@@ -41,7 +51,7 @@ def _with_shortcut(routes: WSGIApplication, service: ServeProcess) -> WSGIApplic
     return respond
 
 
-def read_body() -> bytes | Answer:
+def _read_body() -> bytes | Reply:
     """The body, or its refusal. A declared length over the limit is refused without reading anything."""
     if (length := request.content_length) is not None:
         return _TOO_LARGE if length > MAX_BODY_BYTES else _whole(request.input_stream.read(length), length)
@@ -52,27 +62,7 @@ def read_body() -> bytes | Answer:
     return body if len(body) < MAX_BODY_BYTES else _TOO_LARGE
 
 
-def _whole(body: bytes, length: int) -> bytes | Answer:
+def _whole(body: bytes, length: int) -> bytes | Reply:
     if len(body) < length:
-        return Answer.refusal(400, f"the request ended after {len(body)} of its {length} bytes")
+        return Reply.failed(400, Failure.BAD_REQUEST, f"the request ended after {len(body)} of its {length} bytes")
     return body
-
-
-def _answer(service: ServeProcess, verb: str, body: bytes | Answer) -> Answer:
-    return service.refuse(EXTENDER_NAME, verb, body) if isinstance(body, Answer) else service.call(verb, body)
-
-
-class _Untouched(Response):
-    """Adds no content type to a reply that had none."""
-
-    default_mimetype = None
-
-
-def add_proxy_routes(app: Flask, service: ServeProcess) -> None:
-    @app.post(f"{PROXY_PATH}<any({', '.join(VERBS)}):verb>/<int:index>")
-    def forward(verb: str, index: int) -> Response:
-        if isinstance(body := read_body(), Answer):
-            answer = service.refuse(service.proxy.name_of(index), verb, body)
-        else:
-            answer = service.forward(index, verb, body)
-        return _Untouched(answer.body, answer.status, answer.headers)

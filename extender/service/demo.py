@@ -3,29 +3,25 @@
 import shutil
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from extender.engine.engine import Engine
 from extender.model.pod import Pod
-from extender.service.serve import ServeProcess
-from extender.service.settings import Settings
+from extender.webhook.verbs import Webhook
+from extender.wire.outcome import CallOutcome, read_offer, read_outcome
+from extender.wire.requests import bind_request, names_request
 
 CLUSTER = Path(__file__).with_name("demo.yaml")
 _SAMPLE = Path("config/samples/filter.json")
 
 
-def settings_for(settings: Settings) -> Settings:
-    return replace(settings, cluster=[CLUSTER])
-
-
-def play(service: ServeProcess, url: str) -> str:
+def play(engine: Engine, webhook: Webhook, url: str) -> str:
     """Schedule the pending pods; return what happened, and what to try next."""
-    cache = service.engine.cache
+    cache = engine.cache
     names = cache.view.nodes.names
-    outcomes = [f"  {pod}: {_schedule(service, pod, names)}" for pod in list(cache.pods.pending.values())]
+    outcomes = [f"  {pod}: {_schedule(webhook, pod, names)}" for pod in list(cache.pods.pending.values())]
     inline = msgspec.json.encode({"Pod": {"metadata": {"name": "mine"}}, "NodeNames": names[:2]}).decode()
     request = f"@{_SAMPLE}" if _SAMPLE.exists() else f"'{inline}'"
     program = "kube-extender" if shutil.which("kube-extender") else Path(sys.executable).with_name("kube-extender")
@@ -44,18 +40,16 @@ def play(service: ServeProcess, url: str) -> str:
     )
 
 
-def _schedule(service: ServeProcess, pod: Pod, names: list[str]) -> str:
-    def call(verb: str, **request: object) -> tuple[Any, str]:
-        answer = service.call(verb, msgspec.json.encode(request))
-        return msgspec.json.decode(answer.body), answer.error
+def _schedule(webhook: Webhook, pod: Pod, names: list[str]) -> str:
+    def call(verb: str, request: bytes) -> CallOutcome:
+        return read_outcome(verb, read_offer(verb, request), webhook.answer(verb, request))
 
-    filtered, error = call("filter", Pod=pod.raw, NodeNames=names)
-    if error:
+    filtered = call("filter", names_request(pod, names))
+    if not filtered.feasible:
+        reasons = Counter(each.reason for each in filtered.rejected.values())
+        return "pending: " + (filtered.error or ", ".join(f"{count} {reason}" for reason, count in reasons.items()))
+    scores = call("prioritize", names_request(pod, filtered.feasible)).scores
+    best = max(filtered.feasible, key=lambda name: scores.get(name, 0))
+    if error := call("bind", bind_request(pod, best)).error:
         return f"pending: {error}"
-    if not filtered["NodeNames"]:
-        reasons = Counter((filtered["FailedNodes"] | filtered["FailedAndUnresolvableNodes"]).values())
-        return "pending: " + ", ".join(f"{count} {reason}" for reason, count in reasons.items())
-    scores, error = call("prioritize", Pod=pod.raw, NodeNames=filtered["NodeNames"])
-    best = filtered["NodeNames"][0] if error else max(scores, key=lambda entry: entry["Score"])["Host"]
-    _, error = call("bind", PodName=pod.name, PodNamespace=pod.namespace, PodUID=pod.uid, Node=best)
-    return f"pending: {error}" if error else f"bound to {best} ({len(filtered['NodeNames'])} of {len(names)} nodes fit)"
+    return f"bound to {best} ({len(filtered.feasible)} of {len(names)} nodes fit)"

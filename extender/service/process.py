@@ -1,23 +1,34 @@
 """What `serve` and `schedule` have in common: an engine, and the record of what it decides."""
 
+import logging
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from extender.engine.engine import Engine
-from extender.engine.guard import HookTimes
 from extender.engine.profile import score_weights
 from extender.kube.client import ApiClient
 from extender.recording.calllog.reader import CallReader
 from extender.recording.calllog.writer import CallLog, Retention
+from extender.recording.recorder import Recording
 from extender.recording.results import LoggedResults
 from extender.reflector import Reflector
 from extender.results import ResultStore
-from extender.service.metrics import Traffic
+from extender.service.metrics import Metrics
 from extender.service.settings import Settings
 from extender.service.watchdog import Census, Watchdog
 
+if TYPE_CHECKING:
+    from extender.service.serve import Verbs
+
+log = logging.getLogger(__name__)
+
 
 class Process:
+    verbs: "Verbs | None" = None
+    """What answers kube-scheduler's calls, if anything does."""
+
     def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.settings = settings
         self.engine = engine
         self.results = ResultStore(score_weights(engine.profiles.values()))
         retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
@@ -28,10 +39,24 @@ class Process:
         if self.reflector:
             self.reflector.add_result_store(self.results, "PluginResultStoreKey")
             self.reflector.add_result_store(self.logged_results, "CallLogKey")
-        self.traffic = Traffic()
-        self.hook_times = engine.hook_times = HookTimes()
+        self.metrics = Metrics()
+        self.recording = Recording(self.results, self.log, self.metrics.count_call)
+        engine.guard.listener = self.metrics.count_hook
         self.census = Census(engine, self.queue_depths)
-        self.watchdog = Watchdog(engine.cache, self.hook_times, self.census, settings.max_hook_seconds)
+        self.watchdog = Watchdog(engine, self.census, settings.max_hook_seconds)
+        self._add_readings()
+
+    def _add_readings(self) -> None:
+        metrics, engine, census = self.metrics, self.engine, self.census
+        metrics.read("cycle_hung", "1 while the cycle is hung, and /healthz fails.", lambda: bool(self.watchdog.hang))
+        metrics.read("ready", "1 while decisions can be made, and /readyz passes.", lambda: not engine.unready())
+        metrics.read_by("kind", "cache_objects", "Objects in the cluster cache.", lambda: census.read().objects)
+        metrics.read("cache_age_seconds", "Since the cache was last known to be current.", engine.backend.age)
+        metrics.read("waiting_pods", "Pods that a permit plugin is holding.", lambda: census.read().waiting_pods)
+        metrics.read_total("record_failures", "Calls that could not be put in the call log.", lambda: self.log.failures)
+        if reflector := self.reflector:
+            metrics.read_total("annotation_writes", "Times that results were put on a pod.", lambda: reflector.writes)
+            metrics.read_total("annotation_failures", "Failed tries to annotate a pod.", lambda: reflector.failures)
 
     def start(self) -> None:
         self.engine.start()
@@ -39,6 +64,12 @@ class Process:
         self.watchdog.start()
         if self.reflector:
             self.reflector.start()
+
+    def announce(self, url: str) -> None:
+        for profile in self.engine.profiles.values():
+            log.info("profile %s: %s", profile.scheduler_name, ", ".join(plugin.name for plugin in profile.plugins))
+        log.info("cluster: %s", self.engine.backend)
+        log.info("listening on %s, recording to %s", url, self.settings.store)
 
     def drain(self) -> None:
         self.engine.drain()

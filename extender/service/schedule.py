@@ -5,12 +5,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from prometheus_client import Counter
+
 from extender import assembly
 from extender.errors import InputError
 from extender.kube.lease import Lease
 from extender.schedconfig.profiles import ProfileConfig, read_profiles
-from extender.scheduler import Recording, UnportedPlugins
+from extender.scheduler import UnportedPlugins
 from extender.scheduler.leaderelection import LeaderElector
+from extender.scheduler.queue import Part
 from extender.service.process import Process, connect
 from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 from extender.wire.protocol import EXTENDER_NAME
@@ -32,10 +35,14 @@ class ScheduleProcess(Process):
         lease_name = _lease_name(settings.lease or f"kube-system/{configs[0].scheduler_name}")
         client = connect(settings)
         self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
-        engine = assembly.live_engine(profiles, client, watch_pods=True, max_age=settings.max_cache_seconds)
+        engine = assembly.make_engine(profiles, client, watch_pods=True, max_age=settings.max_cache_seconds)
         super().__init__(engine, settings)
-        self.elector = LeaderElector(self.engine, Recording(self.results, self.log, self.traffic.count), self.lease)
-        self.traffic.expect(EXTENDER_NAME, ("filter", "prioritize", "bind"))
+        attempts = self.metrics.add(Counter, "attempts", "Attempts to schedule a pod.", "outcome")
+        ends = {each: attempts.labels(each) for each in ("scheduled", "unschedulable", "error")}
+        self.elector = LeaderElector(engine, self.recording, self.lease, lambda outcome: ends[outcome].inc())
+        self.metrics.expect(EXTENDER_NAME, ("filter", "prioritize", "bind"))
+        self.metrics.read("leading", "1 while this replica schedules.", lambda: self.elector.scheduler is not None)
+        self.metrics.read_by("part", "queue_pods", "Pods in the scheduling queue.", self._last_depths)
 
     def start(self) -> None:
         super().start()
@@ -52,6 +59,10 @@ class ScheduleProcess(Process):
     def queue_depths(self) -> Mapping[str, int]:
         scheduler = self.elector.scheduler
         return {part.value: depth for part, depth in scheduler.scheduling_queue.depths().items()} if scheduler else {}
+
+    def _last_depths(self) -> Mapping[str, int]:
+        depths = self.census.read().queue if self.elector.scheduler else {}
+        return {part.value: depths.get(part, 0) for part in Part}
 
     def health(self) -> dict[str, object]:
         scheduler = self.elector.scheduler

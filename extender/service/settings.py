@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from extender.wire.protocol import MAX_EXTENDER_SCORE
+
 DEFAULT_SCHEDULER_NAME = "kube-extender"
 
 
@@ -20,7 +22,7 @@ class Settings:
     cluster: Sequence[Path] = ()
     profile: Path | None = None
     plugins: Sequence[str] = ()
-    max_score: int = 10
+    max_score: int = MAX_EXTENDER_SCORE
     proxy: Path | None = None
     annotate: bool = False
     demo: bool = False

@@ -1,7 +1,6 @@
 """Noticing that the cycle is hung, and saying where."""
 
 import logging
-import re
 import sys
 import threading
 import time
@@ -11,10 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple, TypeAlias
 
-from extender.cluster.cache import Cache
 from extender.engine.engine import Engine
-from extender.engine.guard import HookTimes
-from extender.framework.plugin import Plugin
 from extender.model.duration import format_duration
 
 log = logging.getLogger(__name__)
@@ -68,11 +64,11 @@ class Watchdog:
     Not getting the lock is no sign of a hang, since many calls may be ahead. Nothing moving meanwhile is.
     """
 
-    def __init__(self, cache: Cache, hooks: HookTimes, census: Census, limit: float) -> None:
+    def __init__(self, engine: Engine, census: Census, limit: float) -> None:
         self.hang = ""
         """What has hung the cycle; empty while nothing has."""
-        self._cache = cache
-        self._hooks = hooks
+        self._cache = engine.cache
+        self._guard = engine.guard
         self._census = census
         self._limit = limit
         self._tick = min(max(limit / 4, _SHORTEST_TICK), _LONGEST_TICK)
@@ -101,29 +97,21 @@ class Watchdog:
 
     def _progress(self) -> tuple[int, int | None]:
         # A hook's dry runs move pods about, so only outside a hook is a change of the cache progress.
-        return self._hooks.turns, None if self._hooks.current else self._cache.table.clock
+        return self._guard.turns, None if self._guard.current else self._cache.table.clock
 
     def _report(self) -> None:
-        stack = _stack_of_holder(self._cache.lock)
-        culprit = "plugin {} in {}".format(*hook) if (hook := self._hooks.current) else _culprit_on(stack)
+        call = self._guard.current
+        frame = sys._current_frames().get(call.thread if call else self._cache.pods.writer)
+        stack = list(traceback.walk_stack(frame))[::-1] if frame else []
+        culprit = f"plugin {call.plugin} in {call.hook}" if call else _culprit_on(stack)
         limit = format_duration(self._limit)
         hang = f"the cycle is hung: {culprit} has held it for more than {limit} (--max-hook-time)"
         log.error("%s, at:\n%s", hang, "".join(traceback.StackSummary.extract(stack).format()).rstrip())
         self.hang = hang
 
 
-def _stack_of_holder(lock: threading.RLock) -> _Stack:
-    """Outermost frame first."""
-    owner = re.search(r"owner=(\d+)", repr(lock))  # A lock has no other way to say who holds it.
-    frame = sys._current_frames().get(int(owner[1])) if owner else None
-    return list(traceback.walk_stack(frame))[::-1] if frame else []
-
-
 def _culprit_on(stack: _Stack) -> str:
-    """Queue hooks, timers and tallies hold the lock too, outside any cycle."""
-    for frame, _ in stack:
-        if isinstance(plugin := frame.f_locals.get("self"), Plugin):
-            return f"plugin {plugin.name} in {frame.f_code.co_name}"
+    """A tally is the only code of a plugin's that runs outside a hook. The stack has its outermost frame first."""
     for frame, _ in stack:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS:
             return f"function {frame.f_code.co_qualname} of {Path(frame.f_code.co_filename).name}"

@@ -6,16 +6,17 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from extender.cluster.admission import Admission
 from extender.cluster.manifests import Manifest
+from extender.errors import blaming
 from extender.model import schema
 from extender.model.pod import PodInfo
 from extender.model.selectors import read_selector
-from extender.simulation.admission import Admission
 from extender.simulation.daemonsets import DaemonSet
 from extender.simulation.deployments import Deployment
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.jobs import Job
-from extender.simulation.objects import Objects, StoredObject, blaming, rewritten
+from extender.simulation.objects import Objects, StoredObject, rewritten
 from extender.simulation.statefulsets import StatefulSet
 from extender.simulation.workload import Count, Workload
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from extender.cluster.manifests import Json
 from extender.model.node import Node
 from extender.model.node_affinity import NAME_FIELD
 from extender.model.pod import Pod, PodInfo
 from extender.simulation.initial_state import Member
-from extender.simulation.objects import Json
 from extender.simulation.workload import Workload
 
 _TOLERATED = {

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import msgspec
 
-from extender.cluster.manifests import Manifest
+from extender.cluster.manifests import Json, Manifest
 from extender.model import schema
 from extender.model.pod import PodInfo
-from extender.simulation.objects import Json, StoredObject, new_manifest, suffix_from, uid_from
+from extender.simulation.objects import StoredObject, new_manifest, suffix_from, uid_from
 from extender.simulation.workload import Workload, owner_reference
 
 _HASH = "pod-template-hash"

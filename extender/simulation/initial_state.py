@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
+from extender.cluster.admission import Admission, checked
 from extender.cluster.manifests import Manifest
-from extender.errors import InputError
+from extender.errors import InputError, blaming
 from extender.model.node import Node, decode_node
-from extender.model.pod import Pod, PodInfo, decode_cluster_pod
-from extender.simulation.admission import Admission, checked
-from extender.simulation.objects import Objects, StoredObject, blaming, rewritten, uid_from
+from extender.model.pod import Pod, PodInfo, decode_cluster_pod, decode_pod
+from extender.simulation.objects import Objects, StoredObject, rewritten, uid_from
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 
 log = logging.getLogger(__name__)
-
-_KUBELET_MAX_PODS = "110"
 
 
 class Member(NamedTuple):
@@ -27,7 +27,7 @@ class Member(NamedTuple):
 
 class InitialState:
     def __init__(self, objects: Objects, admission: Admission) -> None:
-        self.nodes = {entry: _registered(entry) for entry in objects.of_kind("Node")}
+        self.nodes = {entry: _registered(entry, admission) for entry in objects.of_kind("Node")}
         self.members: dict[str, Member] = {}
         """By `namespace/name`."""
         self._by_owner: dict[tuple[str, str], dict[str, list[PodInfo]]] = defaultdict(lambda: defaultdict(list))
@@ -60,10 +60,10 @@ class InitialState:
 
 
 def _admitted(entry: StoredObject, admission: Admission) -> tuple[PodInfo, Manifest]:
-    if not admission.has_passed(entry):
+    if not (entry.live or admission.has_passed(entry.manifest)):
         warn_of_unknown_fields(entry.raw, "pod", entry.manifest.origin)
-        whole = admission.admit(entry.raw)
-        return whole, rewritten(entry.manifest, whole.raw)
+        whole = decode_pod(admission.admit(bytes(entry.manifest.json)))
+        return whole, entry.manifest._replace(json=msgspec.Raw(whole.json))
     pod = decode_cluster_pod(entry.manifest.json, ())
     if not entry.live:
         if pod.defect:
@@ -73,8 +73,7 @@ def _admitted(entry: StoredObject, admission: Admission) -> tuple[PodInfo, Manif
     return pod, entry.manifest
 
 
-def _registered(entry: StoredObject) -> Node:
-    """A node that was written by hand gets the hostname label and the pod capacity that its kubelet would give it."""
+def _registered(entry: StoredObject, admission: Admission) -> Node:
     with blaming(entry.manifest.origin):
         node = decode_node(bytes(entry.manifest.json))
         if entry.live:
@@ -84,13 +83,7 @@ def _registered(entry: StoredObject) -> Node:
         _ = node.images
     if not node.allocatable:
         log.warning("%s has no status.allocatable, so it has no room", entry.manifest.origin)
-    if entry.metadata.uid:
+    if admission.has_passed(entry.manifest):
         return node
-    raw = node.raw
-    warn_of_unknown_fields(raw, "node", entry.manifest.origin)
-    raw["metadata"]["labels"] = {"kubernetes.io/hostname": node.name, **node.labels}
-    if node.allocatable:
-        status = raw["status"]
-        pods = (status.get("capacity") or {}).get("pods", _KUBELET_MAX_PODS)
-        status["allocatable"] = {"pods": pods} | (status.get("allocatable") or status["capacity"])
-    return Node.parse(raw)
+    warn_of_unknown_fields(node.raw, "node", entry.manifest.origin)
+    return decode_node(bytes(admission.admitted(entry.manifest).json))

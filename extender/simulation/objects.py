@@ -6,16 +6,15 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from extender.cluster.manifests import Manifest
-from extender.errors import ClusterError, InputError, suggestion
+from extender.cluster.manifests import Json, Manifest
+from extender.errors import ClusterError, InputError, blaming, suggestion
 from extender.kube.client import ApiClient
 from extender.kube.informer import list_pages
 from extender.model import schema
@@ -24,7 +23,6 @@ from extender.model.objects import Watch
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Json: TypeAlias = dict[str, Any]
 
 _CLUSTER_WIDE = (Watch("Node"), Watch("Namespace"), Watch("PriorityClass"), Watch("RuntimeClass", "node.k8s.io/v1"))
 _NAMESPACED = (
@@ -81,8 +79,7 @@ class StoredObject:
         return next((each for each in self.metadata.owner_references or () if each.controller), None)
 
     def read(self, shape: type[T]) -> T:
-        with blaming(self.manifest.origin):
-            return schema.decode(self.manifest.json, shape)
+        return self.manifest.read(shape)
 
 
 class Objects:
@@ -189,15 +186,6 @@ def suffix_from(seed: bytes, length: int) -> str:
 
 def generated_names(prefix: str) -> Iterator[str]:
     return (prefix + suffix_from(f"{prefix}{number}".encode(), 5) for number in count())
-
-
-@contextmanager
-def blaming(origin: str, path: str = "") -> Iterator[None]:
-    """Put the file and the object before an error about a field, which lies below `path`."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{origin}: {path}{error}") from None
 
 
 def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Iterator[Manifest]:

@@ -4,20 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from extender.cluster.cache import Cache, Needs
+from extender.assembly import make_engine
+from extender.cluster.admission import Admission
+from extender.cluster.cache import Needs
 from extender.cluster.manifests import Manifest
-from extender.cluster.memory import MemoryCluster
 from extender.engine.clock import VirtualClock
-from extender.engine.engine import Engine
 from extender.engine.profile import Profile
 from extender.kube.client import ApiClient
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler import Failure, Observer, Recording, Scheduler
-from extender.simulation.admission import Admission
 from extender.simulation.controllers import Budget, Controllers
 from extender.simulation.initial_state import InitialState
-from extender.simulation.objects import KINDS, Objects, new_manifest, read_snapshot
+from extender.simulation.objects import KINDS, Objects, read_snapshot
 from extender.simulation.warnings import warn_of_doubts
 
 _UNDECIDED = "it was still waiting when nothing more could happen"
@@ -74,16 +73,16 @@ class Simulation(Observer):
     def __init__(self, profiles: Sequence[Profile], files: Iterable[Manifest], client: ApiClient | None = None) -> None:
         needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
         objects = Objects(read_snapshot(client, needs.watches.values()) if client else (), files, needs.watches)
-        admission = Admission(objects)
+        admission = Admission(strict=True)
+        admission.learn(entry.manifest for kind in KINDS for entry in objects.of_kind(kind))
         self._state = InitialState(objects, admission)
         self._controllers = Controllers(objects, self._state, admission)
         by_namespace = defaultdict(list)
         for member in self._state.members.values():
             by_namespace[member.pod.namespace].append(member.pod)
         self._budgets = [Budget(each, by_namespace[each.namespace]) for each in objects.of_kind("PodDisruptionBudget")]
-        self._cluster = MemoryCluster(Cache(needs))
-        self._cluster.load(self._manifests(objects, by_namespace))
-        self._engine = Engine(profiles, self._cluster, VirtualClock())
+        self._engine = make_engine(profiles, self._manifests(objects), clock=VirtualClock())
+        self._cluster = self._engine.memory
         warn_of_doubts(self._state, self._controllers, self._engine.profiles)
         self._placements: dict[str, Placement] = {}
         self._victims: list[Victim] = []
@@ -158,9 +157,7 @@ class Simulation(Observer):
         self._tried.add(pod.uid)
         self._progress(len(self._tried), len(self._placements))
 
-    def _manifests(self, objects: Objects, namespaces: Iterable[str]) -> Iterator[Manifest]:
-        # A namespace selector can match only a namespace that has an object.
-        yield from (new_manifest("Namespace", {"metadata": {"name": name}}, f"Namespace {name}") for name in namespaces)
+    def _manifests(self, objects: Objects) -> Iterator[Manifest]:
         yield from self._controllers.replica_sets()
         for kind in KINDS:
             if kind not in ("Node", "Pod", "PodDisruptionBudget"):

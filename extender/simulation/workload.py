@@ -7,13 +7,14 @@ from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
-from extender.errors import InputError
+from extender.cluster.admission import Admission, checked
+from extender.cluster.manifests import Json
+from extender.errors import InputError, blaming
 from extender.model import schema
-from extender.model.pod import Pod, PodInfo
+from extender.model.pod import Pod, PodInfo, decode_pod
 from extender.model.selectors import Selector, read_selector
-from extender.simulation.admission import Admission, checked
 from extender.simulation.initial_state import InitialState, Member
-from extender.simulation.objects import KINDS, Json, StoredObject, blaming, generated_names, new_manifest, uid_from
+from extender.simulation.objects import KINDS, StoredObject, generated_names, new_manifest, uid_from
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 
 MOST_REPLICAS = 500_000
@@ -148,7 +149,7 @@ class Workload:
     @cached_property
     def _admitted(self) -> Pod:
         with blaming(self.entry.manifest.origin, "spec.template."):
-            return self._admission.admit(self.template.raw)
+            return decode_pod(self._admission.admit(self.template.json))
 
     def _make(
         self, name: str, labels: Json | None = None, annotations: Json | None = None, spec: Json | None = None

@@ -1,6 +1,7 @@
 """An in-memory cluster with an engine on it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -8,21 +9,20 @@ from typing import Any, Self
 import msgspec
 
 from extender import assembly
-from extender.cluster.cache import key_of
-from extender.cluster.manifests import manifests_in, read_manifests
-from extender.cluster.memory import MemoryCluster
-from extender.engine import filtering as dryrun
-from extender.engine.binding import Binding, Refused
-from extender.engine.filtering import filter_one, run_filter, run_post_filter, run_pre_filter
+from extender.cluster.manifests import Manifest, manifests_in, read_manifests
+from extender.engine import steps
+from extender.engine.binding import Binding
+from extender.engine.clock import VirtualClock
+from extender.engine.cycle import ActiveCycle
+from extender.engine.filtering import review_victims, run_pre_filter
 from extender.engine.guard import AttemptError
-from extender.engine.scoring import run_pre_score, run_score, totals
+from extender.engine.scoring import totals
 from extender.errors import InputError, suggestion
 from extender.framework.protocols import Cluster, Handle
-from extender.framework.records import Note, Record, discard
+from extender.framework.records import Note, Record, ScoreRecord
 from extender.framework.status import Status
 from extender.model.node import Node
-from extender.model.pod import Pod, PodInfo
-from extender.schedconfig.profiles import parse_profiles, profiles_or_default
+from extender.model.pod import Pod, PodInfo, decode_pod
 
 Json = Mapping[str, Any]
 
@@ -44,6 +44,8 @@ class Outcome:
     """For each feasible node, the sum of its scores times their weights."""
     nominated: str = ""
     notes: dict[str, str] = field(default_factory=dict)
+    victims: list[str] = field(default_factory=list, kw_only=True)
+    """The names of the pods that `post_filter` would preempt."""
 
     @property
     def reasons(self) -> dict[str, str]:
@@ -59,7 +61,8 @@ class Sandbox:
     """Takes manifests, lists of them, and paths of files or folders. A plugin's failure raises AttemptError.
 
     `profile` is one entry of a KubeSchedulerConfiguration's `profiles`, or the path of a whole one. The plugins are
-    started at once; use the sandbox in a `with` block, or call `close`, if they need stopping.
+    started at once; use the sandbox in a `with` block, or call `close`, if they need stopping. With a `clock`,
+    time passes only when you advance it, and a pod that waits on a permit blocks nothing.
     """
 
     def __init__(
@@ -67,18 +70,18 @@ class Sandbox:
         *objects: Json | Iterable[Json] | Path | str,
         plugins: Sequence[assembly.PluginSpec] = (),
         profile: Json | Path | str | None = None,
+        clock: VirtualClock | None = None,
     ) -> None:
         if isinstance(plugins, str) or not isinstance(plugins, Iterable):
             raise InputError(f"plugins takes a list, as in plugins=[{plugins!r}]")
-        if isinstance(profile, Mapping):
-            configs = parse_profiles({"profiles": [profile]}, "profile")
-        else:
-            configs = profiles_or_default(profile)
-        profiles = assembly.build_profiles(configs, plugins, assembly.BEHIND_KUBE_SCHEDULER)
-        self._engine = assembly.memory_engine(profiles, ())
-        assert isinstance(self._engine.backend, MemoryCluster)
-        self._memory = self._engine.backend
-        self.add(*objects)
+        profiles = assembly.build_profiles(assembly.profile_configs(profile), plugins, assembly.BEHIND_KUBE_SCHEDULER)
+        self.refusals: dict[str, str] = {}
+        """With a `clock`: by pod name, why a bind that waited on a permit then failed."""
+        self._clock = clock
+        self._engine = assembly.make_engine(profiles, _manifests(objects), clock=clock)
+        self._memory = self._engine.memory
+        self._victim_gone = threading.Condition(self._engine.cache.lock)
+        self._engine.preemptions.listeners.append(lambda *_: self._victim_gone.notify_all())
         self._engine.start()
 
     def __enter__(self) -> Self:
@@ -100,62 +103,50 @@ class Sandbox:
 
     def add(self, *objects: Json | Iterable[Json] | Path | str) -> None:
         """Create objects, or replace those of the same name."""
-        for given in objects:
-            if isinstance(given, Path | str):
-                self._memory.load(read_manifests([Path(given)]))
-            else:
-                self._memory.load(manifests_in(given if isinstance(given, Mapping) else list(given), "objects"))
+        self._memory.load(_manifests(objects))
 
     def remove(self, *objects: Json) -> None:
-        cache = self._engine.cache
-        for manifest in manifests_in(objects, "objects"):
-            if manifest.kind == "Pod":
-                self._memory.evict(Pod.parse(msgspec.json.decode(manifest.json)))
-            elif manifest.kind in cache.needs.watches:
-                cache.remove(manifest.kind, key_of(cache.decode(manifest.kind, manifest.json)))
+        self._memory.unload(manifests_in(objects, "objects"))
 
     def evaluate(self, pod: Json, nodes: Iterable[str] | None = None) -> Outcome:
         """Filter and score the named nodes, or all of them. Nothing changes."""
         records: list[Record] = []
-        cycle = self._engine.new_cycle(Pod.parse(pod), records.append)
-        outcome = Outcome()
+        cycle = self._engine.new_cycle(self._admitted(pod), records.append)
         with self._engine.locked(cycle.pod):
             candidates = cycle.cluster.nodes if nodes is None else cycle.cluster.select(self._known(nodes))
-            run_pre_filter(cycle)
-            filtered = run_filter(cycle, candidates)
-            for name, index in zip(filtered.node_names, filtered.outcomes.tolist(), strict=True):
-                if index:
-                    outcome.statuses[name] = filtered.verdicts[index].status
-                    outcome.rejected_by[name] = filtered.verdicts[index].plugin
-            if feasible := candidates.where(filtered.outcomes == 0):
-                scored = run_score(cycle, feasible, run_pre_score(cycle, feasible))
-                names = outcome.feasible = feasible.names
-                for each in scored.scores:
-                    outcome.raw_scores[each.plugin] = dict(zip(names, each.raw.tolist(), strict=True))
-                    outcome.scores[each.plugin] = dict(zip(names, each.normalized.tolist(), strict=True))
-                outcome.totals = dict(zip(names, totals(scored).tolist(), strict=True))
-            else:
-                outcome.nominated = run_post_filter(cycle, filtered).nominated or ""
-        outcome.notes = {record.key: record.value for record in records if isinstance(record, Note)}
-        return outcome
+            filtered, feasible, after = steps.filter_nodes(cycle, candidates)
+            scored = steps.score_nodes(cycle, feasible) if len(feasible) else ScoreRecord([], [])
+        names, outcomes = list(scored.node_names), zip(filtered.node_names, filtered.outcomes.tolist(), strict=True)
+        verdicts = {name: filtered.verdicts[index] for name, index in outcomes if index}
+        return Outcome(
+            feasible=names,
+            statuses={name: verdict.status for name, verdict in verdicts.items()},
+            rejected_by={name: verdict.plugin for name, verdict in verdicts.items()},
+            raw_scores={each.plugin: dict(zip(names, each.raw.tolist(), strict=True)) for each in scored.scores},
+            scores={each.plugin: dict(zip(names, each.normalized.tolist(), strict=True)) for each in scored.scores},
+            totals=dict(zip(names, totals(scored).tolist(), strict=True)),
+            nominated=after.nominated or "",
+            notes={record.key: record.value for record in records if isinstance(record, Note)},
+            victims=[victim.name for victim in after.victims],
+        )
 
     def dry_run(
         self, pod: Json, node_name: str, *, without: Iterable[Json] = (), adding: Iterable[Json] = ()
     ) -> Status:
         """What the filters would say about the node with some pods taken off or put on, as preemption asks."""
-        cycle = self._engine.new_cycle(Pod.parse(pod), discard)
+        cycle = self._engine.new_cycle(self._admitted(pod))
         with self._engine.locked(cycle.pod):
             node, leaving = self._node(node_name), self._placed(without)
             run_pre_filter(cycle)
-            return dryrun.dry_run(cycle, node, leaving, [Pod.parse(each) for each in adding]).status
+            return steps.try_node(cycle, node, leaving, [self._admitted(each) for each in adding]).status
 
     def review_victims(self, pod: Json, node_name: str, victims: Iterable[Json]) -> Status:
         """The first veto of evicting these pods for this one, or a success."""
-        cycle = self._engine.new_cycle(Pod.parse(pod), discard)
+        cycle = self._engine.new_cycle(self._admitted(pod))
         with self._engine.locked(cycle.pod):
             node, leaving = self._node(node_name), self._placed(victims)
             run_pre_filter(cycle)
-            veto = dryrun.review_victims(cycle, node, leaving)
+            veto = review_victims(cycle, node, leaving)
         return veto.status if veto else Status.success()
 
     def stored(self, pod: Json) -> PodInfo:
@@ -164,30 +155,66 @@ class Sandbox:
         return self._memory.fetch_pod(parsed.namespace, parsed.name)
 
     def schedule(self, pod: Json) -> str | None:
-        """Bind the pod to its best node and return that, or None if no node fits."""
-        if best := self.evaluate(pod).best:
-            self.bind(pod, best)
-        return best
+        """One attempt: bind the pod to its best node and return that, or None if no node fits.
+
+        If `post_filter` preempts, the victims are gone on return, and their room is held for the pod's next attempt.
+        """
+        cycle = self._pending_cycle(pod)
+        with self._engine.locked(cycle.pod):
+            _, feasible, after = steps.filter_nodes(cycle, cycle.cluster.nodes, nominated_first=True)
+            if len(feasible):
+                best = steps.select_node(feasible, totals(steps.score_nodes(cycle, feasible)), ties=None)
+                binding = steps.assume(cycle, steps.recheck(cycle, best.name))
+            else:
+                steps.preempt(cycle, after)
+        if len(feasible):
+            self._finish(binding)
+            return best.name
+        self._run_due_tasks()
+        with self._victim_gone:
+            self._victim_gone.wait_for(lambda: not self._engine.preemptions.under_way(cycle.pod.uid))
+        return None
 
     def bind(self, pod: Json, node_name: str) -> None:
-        """Check the node, then run the hooks from reserve to post_bind. It blocks while permit waits."""
-        cycle = self._engine.new_cycle(Pod.parse(pod), discard)
-        self._memory.meet(cycle.pod)
+        """Check the node, then run reserve to post_bind. With no `clock` it blocks while permit waits."""
+        cycle = self._pending_cycle(pod)
         with self._engine.locked(cycle.pod):
-            if (node := cycle.cluster.node(node_name)) is None:
+            if cycle.cluster.node(node_name) is None:
                 raise AttemptError(f"there is no node {node_name}")
-            if (
-                cycle.pod.uid in self._engine.bindings
-                or self._memory.fetch_pod(cycle.pod.namespace, cycle.pod.name).node_name
-            ):
-                raise AttemptError(f"pod {cycle.pod} has a node already")
-            run_pre_filter(cycle)
-            if (verdict := filter_one(cycle, node_name)).status.is_rejected:
-                raise Refused("filter", verdict)
-            binding = Binding(cycle, node, self._engine.bindings)
-            binding.reserve()
-            binding.permit()
-        binding.finish()
+            binding = steps.assume(cycle, steps.recheck(cycle, node_name))
+        self._finish(binding)
+
+    def _admitted(self, pod: Json) -> Pod:
+        if (kind := pod.get("kind") or "Pod") != "Pod":
+            raise InputError(f"expected a Pod, not a {kind}; `simulate` makes a workload's pods")
+        manifest = Manifest("v1", "Pod", msgspec.Raw(Pod.parse(pod).json), "the pod")
+        admitted = decode_pod(bytes(self._memory.admission.admitted(manifest).json))
+        self._memory.imply_namespace(admitted.namespace)
+        return admitted
+
+    def _pending_cycle(self, manifest: Json) -> ActiveCycle:
+        cycle = self._engine.new_cycle(pod := self._admitted(manifest))
+        self._memory.meet(pod)
+        if pod.uid in self._engine.bindings or self._memory.fetch_pod(pod.namespace, pod.name).node_name:
+            raise AttemptError(f"pod {pod} has a node already")
+        return cycle
+
+    def _finish(self, binding: Binding) -> None:
+        def later() -> None:
+            try:
+                binding.finish()
+            except AttemptError as error:
+                self.refusals[binding.cycle.pod.name] = str(error)
+
+        if self._clock and binding.wait:
+            binding.when_permitted(later)
+        else:
+            binding.finish()
+        self._run_due_tasks()
+
+    def _run_due_tasks(self) -> None:
+        if self._clock:
+            self._clock.advance()
 
     def _node(self, name: str) -> Node:
         if (node := self.cluster.node(name)) is None:
@@ -206,6 +233,14 @@ class Sandbox:
             if not pod.node_name:
                 raise InputError(f"pod {pod} is not on a node")
         return [pod.placed_on(pod.node_name, self._engine.cache.needs.pod_annotations) for pod in found]
+
+
+def _manifests(objects: Iterable[Json | Iterable[Json] | Path | str]) -> Iterator[Manifest]:
+    for given in objects:
+        if isinstance(given, Path | str):
+            yield from read_manifests([Path(given)])
+        else:
+            yield from manifests_in(given if isinstance(given, Mapping) else list(given), "objects")
 
 
 def evaluate(plugin: assembly.PluginSpec, pod: Json, *objects: Json | Iterable[Json] | Path | str) -> Outcome:

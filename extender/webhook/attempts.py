@@ -1,9 +1,10 @@
 """What a pod's filter call leaves for its later calls. Any of it may be missing: any call can be the first."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from extender.engine.cycle import ActiveCycle
 from extender.model.node import Node
@@ -21,7 +22,7 @@ class Passed(NamedTuple):
 class Attempts:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._passed: OrderedDict[str, Passed] = OrderedDict()
+        self._passed: FIFOCache[str, Passed] = FIFOCache(_MOST_PODS)
         self._cycle: ActiveCycle | None = None
 
     def keep(self, cycle: ActiveCycle, nodes: Sequence[Node]) -> None:
@@ -29,11 +30,10 @@ class Attempts:
             # Only the last cycle is kept, since prioritize follows filter directly and a state can be large.
             self._cycle = cycle
             self._passed[cycle.pod.uid] = Passed(cycle.pod, nodes)
-            if len(self._passed) > _MOST_PODS:
-                self._passed.popitem(last=False)
 
     def passed(self, uid: str) -> Passed | None:
-        return self._passed.get(uid)
+        with self._lock:
+            return self._passed.get(uid)
 
     def take_cycle(self, pod: Pod) -> ActiveCycle | None:
         with self._lock:

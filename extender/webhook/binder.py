@@ -2,11 +2,11 @@
 
 import threading
 
-from extender.engine.binding import Binding, Refused
+from extender.engine import steps
+from extender.engine.binding import Binding
 from extender.engine.engine import Engine
-from extender.engine.filtering import UNKNOWN_NODE, filter_one, run_pre_filter
 from extender.engine.guard import AttemptError
-from extender.framework.records import HookRecord, Recorder, discard
+from extender.framework.records import Recorder
 from extender.model.pod import Pod, PodInfo, derived_uid
 from extender.webhook.attempts import Attempts, Passed
 from extender.webhook.inflight import InFlight
@@ -40,8 +40,8 @@ class Binder:
 
     def _reserve(self, args: ExtenderBindingArgs, record: Recorder) -> Binding | None:
         """None if the pod is on that node already."""
-        offer = self._attempts.passed(args.uid)
-        pod = self._identify(args, offer)
+        passed = self._attempts.passed(args.uid)
+        pod = self._identify(args, passed)
         while True:
             with self._engine.cache.lock:
                 self._engine.cancel(pod.uid, "a later bind call for the pod replaced this one")
@@ -51,15 +51,15 @@ class Binder:
                         return None
                     if bound_to or not isinstance(pod, Pod):
                         raise AttemptError(f"pod {pod} is already bound to node {bound_to}")
-                    return self._hold(pod, args.node, offer, record)
+                    return self._hold(pod, args.node, passed, record)
             earlier.ended.wait()  # It is with the API server, and how that ends decides this call.
 
-    def _identify(self, args: ExtenderBindingArgs, offer: Passed | None) -> PodInfo:
+    def _identify(self, args: ExtenderBindingArgs, passed: Passed | None) -> PodInfo:
         if reason := self._engine.unready():
             raise AttemptError(reason)
         pods = self._engine.cache.pods
         with self._engine.cache.lock:
-            known = offer.pod if offer else pods.observed(args.uid)
+            known = passed.pod if passed else pods.observed(args.uid)
         if known is not None and (known.namespace, known.name) == (args.namespace, args.name):
             return known
         pod = self._engine.backend.fetch_pod(args.namespace, args.name)
@@ -67,25 +67,14 @@ class Binder:
             raise AttemptError(f"pod {pod} has the UID {pod.uid}, not {args.uid}")
         return pod
 
-    def _hold(self, pod: Pod, node_name: str, offer: Passed | None, record: Recorder) -> Binding:
+    def _hold(self, pod: Pod, node_name: str, passed: Passed | None, record: Recorder) -> Binding:
         """Check the node again and reserve it in one step: other pods may have landed since the filter call."""
         engine = self._engine
-        cycle = engine.new_cycle(pod, discard)
+        cycle = engine.new_cycle(pod, record)
         with engine.locked(pod):
-            if offer and offer.nodes and not engine.backend.live:
-                engine.cache.borrow(offer.nodes)
-            if (node := cycle.cluster.node(node_name)) is None:
-                raise AttemptError(f"node {node_name} cannot be used: {UNKNOWN_NODE.message}")
-            run_pre_filter(cycle)
-            verdict = filter_one(cycle, node_name)
-            cycle.record = record
-            if verdict.status.is_rejected:
-                record(HookRecord("recheck", verdict.plugin, verdict.status, [node_name]))
-                raise Refused(f"filter, since node {node_name} no longer fits", verdict)
-            binding = Binding(cycle, node, engine.bindings)
-            binding.reserve()
-            binding.permit()
-        return binding
+            if passed and passed.nodes and not engine.backend.live:
+                engine.cache.borrow(passed.nodes)
+            return steps.assume(cycle, steps.recheck(cycle, node_name))
 
     def _settle(self, uid: str) -> None:
         if self._inflight:

@@ -6,8 +6,10 @@ would then miss that one.
 
 import threading
 import time
-from collections import OrderedDict
+from collections.abc import Callable
 from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from extender.model.pod import Pod, PodInfo
 
@@ -25,14 +27,11 @@ class _Flight(NamedTuple):
 
 class InFlight:
     def __init__(self) -> None:
-        self.waits = 0
-        """How many filter calls have waited."""
-        self.seconds_waited = 0.0
-        self.timeouts = 0
-        """How many of those waits ran out."""
+        self.listener: Callable[[float, bool], None] = lambda seconds, ran_out: None
+        """Told how long a filter call waited, and whether its wait ran out."""
         self._changed = threading.Condition()
         self._in_flight: dict[str, _Flight] = {}
-        self._patience: OrderedDict[str, float] = OrderedDict()
+        self._patience: FIFOCache[str, float] = FIFOCache(_MOST_REMEMBERED)
 
     def expect(self, pod: Pod) -> None:
         """The pod has passed the filters, and should be bound soon."""
@@ -51,7 +50,7 @@ class InFlight:
         """A pod whose plugins read no placed pods need not be patient, and leaves the wait to the next that does."""
         with self._changed:
             if self._in_flight.pop(pod.uid, None):
-                self._distrust(pod.uid, _AFTER_FAILURE_SECONDS)
+                self._patience[pod.uid] = _AFTER_FAILURE_SECONDS
             if not self._in_flight:
                 return
             began, waited, ran_out = time.monotonic(), False, False
@@ -63,12 +62,10 @@ class InFlight:
                     self._changed.wait(flight.deadline - time.monotonic())
                     if self._in_flight.get(uid) is flight and flight.deadline <= time.monotonic():
                         del self._in_flight[uid]
-                        self._distrust(uid, _AFTER_TIMEOUT_SECONDS)
+                        self._patience[uid] = _AFTER_TIMEOUT_SECONDS
                         ran_out |= waiting
             if waited:
-                self.waits += 1
-                self.seconds_waited += time.monotonic() - began
-                self.timeouts += ran_out
+                self.listener(time.monotonic() - began, ran_out)
 
     def on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
         if kind != "Pod":
@@ -81,13 +78,8 @@ class InFlight:
             flight = self._in_flight.get(new.uid)
             if flight and _version(new) > flight.version and new.failed_scheduling:
                 del self._in_flight[new.uid]
-                self._distrust(new.uid, _AFTER_FAILURE_SECONDS)
+                self._patience[new.uid] = _AFTER_FAILURE_SECONDS
                 self._changed.notify_all()
-
-    def _distrust(self, uid: str, patience: float) -> None:
-        self._patience[uid] = patience
-        if len(self._patience) > _MOST_REMEMBERED:
-            self._patience.popitem(last=False)
 
 
 def _version(pod: Pod) -> int:

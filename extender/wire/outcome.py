@@ -11,6 +11,7 @@ from extender.errors import InputError
 from extender.model import schema
 from extender.text import some
 from extender.wire.decoding import members
+from extender.wire.protocol import MAX_EXTENDER_SCORE, Failure, Reply
 from extender.wire.results import (
     ExtenderFilterResult,
     ExtenderPreemptionResult,
@@ -21,18 +22,6 @@ from extender.wire.results import (
     read_bind_node,
     read_result,
 )
-
-MAX_SCORE = 10
-_ANSWERED = ("", "error", "unparsable", "status", "bad-request")
-"""The call log's kinds of failure in which the reply is the extender's own."""
-
-
-class Response(NamedTuple):
-    status: int
-    body: bytes
-    failure: str = ""
-    """As in the call log."""
-    error: str = ""
 
 
 class Offer(NamedTuple):
@@ -56,8 +45,8 @@ class ProtocolWarning(NamedTuple):
 
 @dataclass(frozen=True)
 class CallOutcome:
-    failure: str = ""
-    """The call log's word, `fractional-score` or `unknown-node`. After a failure nothing else in the reply counts."""
+    failure: Failure = Failure.NONE
+    """After a failure nothing else in the reply counts."""
     error: str = ""
     status: int = 200
     feasible: Sequence[str] = ()
@@ -83,28 +72,28 @@ def read_offer(verb: str, request: bytes) -> Offer:
     return Offer(schema.decode(names, list[str], "NodeNames"), True)
 
 
-def read_outcome(verb: str, offer: Offer, response: Response) -> CallOutcome:
-    if response.failure not in _ANSWERED:
-        return CallOutcome(response.failure, response.error, response.status)
-    if response.status != 200:
-        said = f"status {response.status}"
-        message = response.error if response.error.startswith(said) else f"{said}: {response.error}"
-        return CallOutcome("status", message.removesuffix(": "), response.status)
+def read_outcome(verb: str, offer: Offer, reply: Reply) -> CallOutcome:
+    if not reply.failure.has_reply:
+        return CallOutcome(reply.failure, reply.error, reply.status)
+    if reply.status != 200:
+        said = f"status {reply.status}"
+        message = reply.error if reply.error.startswith(said) else f"{said}: {reply.error}"
+        return CallOutcome(Failure.STATUS, message.removesuffix(": "), reply.status)
     try:
-        result = read_result(verb, response.body)
+        result = read_result(verb, reply.body)
     except InputError as error:
-        if verb == "prioritize" and (score := _fractional_score(response.body)) is not None:
-            return CallOutcome("fractional-score", f"the score {score} is not written as a whole number")
-        return CallOutcome("unparsable", str(error))
+        if verb == "prioritize" and (score := _fractional_score(reply.body)) is not None:
+            return CallOutcome(Failure.FRACTIONAL_SCORE, f"the score {score} is not written as a whole number")
+        return CallOutcome(Failure.UNPARSABLE, str(error))
     if result.error:
-        return CallOutcome("error", result.error)
+        return CallOutcome(Failure.ERROR, result.error)
     match result:
         case ExtenderFilterResult():
             return _filtered(offer, result)
         case HostPriorityList():
             return _scored(offer, result.scores)
         case ExtenderPreemptionResult():
-            return _preempted(offer, result, response.body)
+            return _preempted(offer, result, reply.body)
     return CallOutcome()
 
 
@@ -114,7 +103,9 @@ def _filtered(offer: Offer, result: ExtenderFilterResult) -> CallOutcome:
     warnings = list(_wrong_form(offer, result, by_name))
     if strangers := _not_offered(offer, feasible):
         if by_name:
-            return CallOutcome("unknown-node", f"the reply passes {some(strangers)}, which the request did not offer")
+            return CallOutcome(
+                Failure.UNKNOWN_NODE, f"the reply passes {some(strangers)}, which the request did not offer"
+            )
         text = f"the reply passes {some(strangers)}, which the request did not offer; whole nodes are not checked"
         warnings.append(ProtocolWarning("unknown-node", f"{text}, so the pod can land there", True))
     if strangers := _not_offered(offer, result.failed | result.unresolvable):
@@ -158,8 +149,9 @@ def _scored(offer: Offer, entries: Sequence[tuple[str, int]]) -> CallOutcome:
         text = f"the reply scores {some(strangers)}, which the request did not offer; those scores are ignored"
         warnings.append(ProtocolWarning("unknown-node", text, False))
     scores = {name: totals[name] for name in offer.nodes}
-    if outside := [f"{name} ({score})" for name, score in scores.items() if not 0 <= score <= MAX_SCORE]:
-        text = f"scores outside 0-{MAX_SCORE} are not capped, and can outweigh every other plugin: {some(outside)}"
+    if outside := [f"{name} ({score})" for name, score in scores.items() if not 0 <= score <= MAX_EXTENDER_SCORE]:
+        effect = "are not capped, and can outweigh every other plugin"
+        text = f"scores outside 0-{MAX_EXTENDER_SCORE} {effect}: {some(outside)}"
         warnings.append(ProtocolWarning("score-range", text, False))
     return CallOutcome(scores=scores, warnings=warnings)
 

@@ -1,37 +1,75 @@
-"""A reply, with what is to be recorded about it."""
+"""The verbs, and a reply to one."""
 
-from collections.abc import Mapping, Sequence
+import enum
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from extender.framework.records import Record
+import msgspec
+
 from extender.model.frozen import FrozenDict
-from extender.wire.replies import error_reply
 
 VERBS = ("filter", "prioritize", "preempt", "bind")
 EXTENDER_NAME = "kube-extender"
 """What the Python plugins' calls are recorded under."""
-
 MAX_BODY_BYTES = 128 << 20
+MAX_EXTENDER_SCORE = 10
+SCORE_SCALE = 10
+"""What kube-scheduler multiplies an extender's score by, besides its weight: its own plugins score up to 100."""
 
 
-class Subject(NamedTuple):
-    """The pod and the attempt that a call belongs to; empty if the request could not be read."""
+class Failure(enum.StrEnum):
+    """How a call went wrong. The values are the call log's words."""
 
-    namespace: str = ""
-    pod: str = ""
-    uid: str = ""
-    attempt: int = 0
+    NONE = ""
+    BAD_REQUEST = "bad-request"
+    ERROR = "error"
+    """The reply has an `Error`."""
+    STATUS = "status"
+    UNPARSABLE = "unparsable"
+    FRACTIONAL_SCORE = "fractional-score"
+    UNKNOWN_NODE = "unknown-node"
+    NOT_FOUND = "not-found"
+    TIMEOUT = "timeout"
+    UNREACHABLE = "unreachable"
+    TLS = "tls"
+    DROPPED = "dropped"
+    TOO_LARGE = "too-large"
+    OTHER = "other"
+    """A word that a later release wrote."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Failure":
+        return cls.OTHER
+
+    @property
+    def has_reply(self) -> bool:
+        """Whether the status and the body are the extender's own, and not the proxy's words about their absence."""
+        return self not in _NO_REPLY
 
 
-class Answer(NamedTuple):
+_NO_REPLY = (
+    *(Failure.NOT_FOUND, Failure.TIMEOUT, Failure.UNREACHABLE, Failure.TLS),
+    *(Failure.DROPPED, Failure.TOO_LARGE, Failure.OTHER),
+)
+
+
+class Reply(NamedTuple):
     status: int
     body: bytes
+    failure: Failure = Failure.NONE
     error: str = ""
-    failure: str = ""
-    subject: Subject = Subject()
-    records: Sequence[Record] = ()
     headers: Mapping[str, str] = FrozenDict({"Content-Type": "application/json"})
 
     @staticmethod
-    def refusal(status: int, message: str) -> "Answer":
-        return Answer(status, error_reply(message), message, "bad-request")
+    def failed(status: int, failure: Failure, message: str) -> "Reply":
+        return Reply(status, error_reply(message), failure, message)
+
+    @staticmethod
+    def of_error(verb: str, message: str, status: int = 500) -> "Reply":
+        """kube-scheduler shows an `Error` on the pod only with status 200, and only two replies have that field."""
+        return Reply.failed(200 if verb in ("filter", "bind") else status, Failure.ERROR, message)
+
+
+def error_reply(message: str) -> bytes:
+    """With an empty message, this is also the reply to a bind that succeeded."""
+    return msgspec.json.encode({"Error": message.encode(errors="replace").decode()})

@@ -46,9 +46,8 @@ def preempt_reply(kept: Mapping[str, Victims]) -> bytes:
     return msgspec.json.encode({"NodeNameToMetaVictims": by_node})
 
 
-def error_reply(message: str) -> bytes:
-    """With an empty message, this is also the reply to a bind that succeeded."""
-    return msgspec.json.encode({"Error": message.encode(errors="replace").decode()})
+def passed_nodes(filtered: FilterRecord) -> list[str]:
+    return list(compress(filtered.node_names, (filtered.outcomes == 0).tolist()))
 
 
 def failed_nodes(filtered: FilterRecord) -> tuple[dict[str, str], dict[str, str]]:

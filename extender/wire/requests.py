@@ -139,6 +139,17 @@ class RequestReader:
         return nodes
 
 
+def names_request(pod: Pod, names: Sequence[str]) -> bytes:
+    """For filter or prioritize."""
+    return msgspec.json.encode({"Pod": msgspec.Raw(pod.json), "Nodes": None, "NodeNames": names})
+
+
+def bind_request(pod: Pod, node_name: str) -> bytes:
+    return msgspec.json.encode(
+        {"PodName": pod.name, "PodNamespace": pod.namespace, "PodUID": pod.uid, "Node": node_name}
+    )
+
+
 def _usual(body: bytes, form: type[_Usual]) -> _Usual | None:
     try:
         return schema.decode(body, form)

@@ -1,6 +1,7 @@
 """Any extender's messages, read as kube-scheduler reads them: keys in any letter case, and null for anything."""
 
 import json
+from collections.abc import Container
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -10,6 +11,7 @@ from extender.model import schema
 from extender.wire.decoding import members
 
 _REPLY = "the reply"
+_BY_NODE = ("failednodes", "failedandunresolvablenodes", "nodenametometavictims", "nodenametovictims")
 
 
 class ExtenderFilterResult(NamedTuple):
@@ -70,6 +72,35 @@ def read_result(verb: str, body: bytes) -> Result:
     whole = None if fields.get("nodes") is None else node_names(fields["nodes"])
     failed, unresolvable = (_reasons(fields, key) for key in ("FailedNodes", "FailedAndUnresolvableNodes"))
     return ExtenderFilterResult(_field(fields, "NodeNames", list[str]), whole, failed, unresolvable, error)
+
+
+def nodes_named(result: Result) -> list[str]:
+    match result:
+        case ExtenderFilterResult(names, whole_names, failed, unresolvable):
+            return [*(names or ()), *(whole_names or ()), *failed, *unresolvable]
+        case HostPriorityList(scores):
+            return [host for host, _ in scores]
+        case ExtenderPreemptionResult(victims):
+            return list(victims)
+    return []
+
+
+def only_about(reply: Any, kept: Container[str], field: str = "") -> Any:
+    """A reply's JSON values, in its own spelling, without the other nodes. A whole node is cut down to its name."""
+    if isinstance(reply, list):
+        named = ((_name_of(each), each) for each in reply)
+        return [{"metadata": {"name": name}} if field == "items" else each for name, each in named if name in kept]
+    if not isinstance(reply, dict):
+        return reply
+    if field in _BY_NODE:
+        return {node: each for node, each in reply.items() if node in kept}
+    return {key: only_about(each, kept, key.lower()) for key, each in reply.items()}
+
+
+def _name_of(entry: object) -> str:
+    if not isinstance(entry, dict):
+        return str(entry)
+    return next((_name_of(each) for key, each in entry.items() if key.lower() in ("host", "metadata", "name")), "")
 
 
 def read_subject(verb: str, body: bytes) -> tuple[str, str, str]:

@@ -37,9 +37,9 @@ class Doorman(Plugin):
 # With no end to the wait, only events let the next pod through, however busy the machine is.
 WITH_ENDLESS_SETTLING = """
 from extender.cli import main
-from extender.webhook import settling
+from extender.webhook import inflight
 
-settling.WAIT_SECONDS = 3600
+inflight.WAIT_SECONDS = 3600
 main()
 """
 

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
@@ -100,35 +101,37 @@ def result(plane, scheduler, title):
     return Result(nominated.rpartition(".")[2], set(terminating(plane, namespace)), message)
 
 
-def agreed_result(plane, title):
-    """Victims are deleted one by one, after the nomination."""
+@pytest.fixture(scope="module")
+def results(plane):
+    """Ours and kube-scheduler's for each scene, taken before any test lets the victims go."""
 
-    def settled():
+    def settled(title):
+        """Victims are deleted one by one, after the nomination."""
         ours, theirs = result(plane, OURS, title), result(plane, THEIRS, title)
         return ours[:2] == theirs[:2] and bool(ours.node) == bool(ours.victims)
 
-    try:
-        until(settled, "both schedulers to agree", 10)
-    except TimeoutError:
-        pytest.fail(f"ours: {result(plane, OURS, title)}\nkube-scheduler's: {result(plane, THEIRS, title)}")
-    return result(plane, OURS, title)
+    for title in SCENES:
+        with suppress(TimeoutError):  # The scene's own test then shows the difference.
+            until(lambda title=title: settled(title), "both schedulers to agree", 10)
+    return {title: (result(plane, OURS, title), result(plane, THEIRS, title)) for title in SCENES}
 
 
 @pytest.mark.parametrize("title", SCENES)
-def test_node_victims_and_message_equal_kube_schedulers(plane, title):
-    agreed, scene = agreed_result(plane, title), SCENES[title]
+def test_node_victims_and_message_equal_kube_schedulers(plane, results, title):
+    (agreed, theirs), scene = results[title], SCENES[title]
+    assert (agreed[:2], bool(agreed.node)) == (theirs[:2], bool(agreed.victims))
     if title in SOLVABLE | HOPELESS:
         assert (agreed.node, agreed.victims) == (scene.node, set(scene.victims.split()))
     if title == "larger than any node":
-        assert comparable(plane, agreed.message) == comparable(plane, result(plane, THEIRS, title).message)
+        assert comparable(plane, agreed.message) == comparable(plane, theirs.message)
     elif not agreed.node:
-        assert agreed.message == result(plane, THEIRS, title).message
+        assert agreed.message == theirs.message
 
 
-def test_each_preemptor_is_bound_where_it_was_nominated_once_its_victims_are_gone(plane):
-    results = {title: each for title in SCENES if (each := agreed_result(plane, title)).node}
-    assert len(results) > len(SOLVABLE)
-    copies = {namespace_of(who, title): each for who in (OURS, THEIRS) for title, each in results.items()}
+def test_each_preemptor_is_bound_where_it_was_nominated_once_its_victims_are_gone(plane, results):
+    solved = {title: ours for title, (ours, _) in results.items() if ours.node}
+    assert len(solved) > len(SOLVABLE)
+    copies = {namespace_of(who, title): each for who in (OURS, THEIRS) for title, each in solved.items()}
     for namespace in copies:
         assert "nodeName" not in plane.pod("preemptor", namespace)["spec"]
     for namespace, agreed in copies.items():

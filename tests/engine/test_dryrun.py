@@ -1,7 +1,7 @@
 import pytest
 
 from extender import Node, Plugin, Pod, Status, column
-from extender.assembly import build_profiles, memory_engine
+from extender.assembly import build_profiles, make_engine
 from extender.engine.filtering import review_victims
 from extender.framework.records import discard
 from extender.schedconfig.profiles import ProfileConfig
@@ -88,7 +88,7 @@ def test_the_first_veto_of_victims_is_the_verdict():
         return Status.unschedulable(f"keep {victims[0].name}") if victims else None
 
     plugins = [plugin("A", review_victims=None), plugin("B", review_victims=veto), plugin("C", review_victims=FULL)]
-    engine = memory_engine(build_profiles([ProfileConfig()], plugins, ()), ())
+    engine = make_engine(build_profiles([ProfileConfig()], plugins, ()), ())
     cycle, target = engine.new_cycle(Pod.parse(pod()), discard), Node.parse(node("a"))
     assert review_victims(cycle, target, [Pod.parse(pod("old"))])[:2] == ("B", Status.unschedulable("keep old"))
     assert review_victims(cycle, target, [])[:2] == ("C", FULL)

@@ -10,7 +10,7 @@ from tests.support.plugins import plugin
 def merged(plugins, added=(), **more):
     """The scoring plugins and their weights, over a base of A, B and C."""
     catalog = Catalog({name: plugin(name, score=0) for name in "ABCD"}, {"Volume": "it is not ported"})
-    [config] = parse_profiles({"profiles": [{"plugins": plugins, **more}]}, "f")
+    [config] = parse_profiles([{"plugins": plugins, **more}], "f")
     base = [PluginEntry(name, "base", 2) for name in "ABC"]
     profile = build_profile(config, catalog, base, [PluginEntry(name, "flag") for name in added])
     return " ".join(f"{each.name}{profile.weights[each.name]}" for each in profile.at["score"])
@@ -51,12 +51,24 @@ def test_an_added_plugin_outlasts_disabling_all_but_not_disabling_it_by_name():
     [
         ({"filter": lists("A")}, "", r"filter\.enabled\[0\]: A has no filter hook"),
         ({"score": lists("A A")}, "", r"enabled\[1\]: A is listed twice"),
-        ({"score": lists("", "Z")}, "", r"disabled\[0\]: there is no plugin named Z"),
-        ({"score": lists("Volume")}, "", "not ported"),
+        ({"score": lists("Z")}, "", r"enabled\[0\]: there is no plugin named Z"),
         ({}, "AA", r"pluginConfig\[1\]: A is configured twice"),
-        ({}, "Z", r"pluginConfig\[0\]: there is no plugin named Z"),
     ],
 )
 def test_a_wrong_entry_is_refused_with_its_path(plugins, configured, message):
     with pytest.raises(InputError, match=message):
         merged(plugins, pluginConfig=[{"name": name} for name in configured])
+
+
+@pytest.mark.parametrize(
+    ("plugins", "configured", "warning"),
+    [
+        ({"score": lists("", "Z")}, [], "disabled[0]: there is no plugin named Z to disable"),
+        ({}, ["Aa"], "pluginConfig[0]: there is no plugin named Aa to configure; did you mean A?"),
+        ({"score": lists("Volume")}, [], "enabled[0]: Volume is skipped: it is not ported"),
+    ],
+)
+def test_a_plugin_that_we_lack_is_passed_over_with_a_warning(plugins, configured, warning, caplog):
+    assert merged(plugins, pluginConfig=[{"name": name} for name in configured]) == "A2 B2 C2"
+    (said,) = caplog.messages
+    assert said.endswith(warning)

@@ -177,7 +177,7 @@ def test_the_room_of_a_bind_that_never_arrived_wakes_other_pods_when_its_own_is_
     plane.create(node("only", cpu=1), pod("lost", cpu=1))
     relay.rules[BINDING] = Exchange.drop
     profiles = assembly.build_profiles([ProfileConfig()], [], assembly.STANDALONE)
-    engine = assembly.live_engine(profiles, client.ApiClient.from_kubeconfig(relay.kubeconfig), watch_pods=True)
+    engine = assembly.make_engine(profiles, client.ApiClient.from_kubeconfig(relay.kubeconfig), watch_pods=True)
     engine.start()
     try:
         until(lambda: not engine.unready())

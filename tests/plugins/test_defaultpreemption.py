@@ -4,7 +4,6 @@ from extender import InputError, Plugin, Status
 from extender.testing import node, pod
 from tests.support.gangs import gang
 from tests.support.scenes import HOPELESS, SOLVABLE, URGENT, Scene, budget, placed
-from tests.support.server import run as run_command
 from tests.support.world import World
 
 VICTIM = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
@@ -141,9 +140,3 @@ def test_a_budget_that_cannot_be_read_is_named_and_nothing_is_removed():
 def test_wrong_arguments_are_refused(args, error):
     with pytest.raises(InputError, match=error):
         World(args={"DefaultPreemption": args})
-
-
-def test_serve_refuses_it_with_the_reason(tmp_path):
-    done = run_command("serve", "--listen", "127.0.0.1:0", "--plugin", "DefaultPreemption", cwd=tmp_path)
-    assert done.returncode == 2
-    assert "an extender cannot nominate a node" in " ".join(done.stderr.split())

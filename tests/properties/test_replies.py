@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from extender import InputError
 from extender.wire import replies
+from extender.wire.protocol import error_reply
 from extender.wire.requests import Victims
 from extender.wire.results import read_result
 from tests.properties.corpus import REPLIES, REQUESTS, SAMPLES
@@ -79,4 +80,4 @@ def test_our_own_replies_read_back_as_they_were_written(names, failed, unresolva
     assert read_result("prioritize", replies.prioritize_reply(names, numbers)).scores == scores
     kept = {name: Victims(names, None, number) for name, number in scores}
     assert read_result("preempt", replies.preempt_reply(kept)).victims == {name: (names, n) for name, n in scores}
-    assert read_result("bind", replies.error_reply(error)).error == error
+    assert read_result("bind", error_reply(error)).error == error

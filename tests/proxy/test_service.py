@@ -55,7 +55,7 @@ def test_the_timeout_is_five_seconds_unless_set(timeout, seconds):
 def test_a_reply_with_an_error_field_is_a_result(upstream, service):
     proxy = service({"urlPrefix": upstream({"/f": lambda _: {"error": "no GPUs"}}).url, "filterVerb": "f"})
     assert proxy.filter(0, ARGS) == {"error": "no GPUs"}
-    assert proxy.forward(0, "filter", ARGS).exchange[1:] == ("error", "no GPUs")
+    assert proxy.forward(0, "filter", ARGS)[2:4] == ("error", "no GPUs")
 
 
 def hang_up(handler):
@@ -116,7 +116,7 @@ def test_an_extender_that_takes_neither_a_large_request_nor_a_handshake_times_ou
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}"
         proxy = service({"urlPrefix": url, "filterVerb": "f", "httpTimeout": "300ms"})
-        assert proxy.forward(0, "filter", b" " * (32 << 20)).exchange.failure == "timeout"
+        assert proxy.forward(0, "filter", b" " * (32 << 20)).failure == "timeout"
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -137,7 +137,7 @@ def test_a_password_in_the_url_is_sent_but_not_stored(upstream, service):
 def test_our_own_entry_keeps_its_index_and_is_not_proxied(upstream, service):
     own = {"urlPrefix": "http://localhost:8888", "filterVerb": "filter"}
     proxy = service(own, {"urlPrefix": upstream({"/f": dict}).url, "filterVerb": "f"}, own_url="http://127.0.0.1:8888")
-    assert proxy.forward(0, "filter", ARGS).exchange.reply.status == 404
+    assert proxy.forward(0, "filter", ARGS).status == 404
     assert proxy.filter(1, ARGS) == ARGS
 
 

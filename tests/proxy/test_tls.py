@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from extender.errors import InputError
-from extender.proxy import ExtenderError
+from extender.proxy import ExtenderError, transport
 from tests.support.certificates import Authority
+from tests.support.overrides import noting, overrides
 
 ARGS = {"Pod": {"metadata": {"name": "web"}}}
 
@@ -79,3 +80,12 @@ def test_unusable_settings_are_refused_at_the_start(ca, upstream, connect):
     ]:
         with pytest.raises(InputError, match=message):
             connect(server, **tls)
+
+
+def test_requests_and_urllib3_still_call_everything_that_we_override(ca, upstream, connect, monkeypatch):
+    called, ours = set(), list(overrides(transport))
+    for cls, name in ours:
+        monkeypatch.setattr(cls, name, noting(cls, name, called.add))
+    assert connect(upstream({"/f": dict}, ca.issue("server")), True).filter(0, ARGS) == ARGS
+    assert len(ours) > 5
+    assert called == {f"{cls.__name__}.{name}" for cls, name in ours}

@@ -74,7 +74,7 @@ def test_a_request_has_what_the_api_server_would_have_filled_in():
     metadata, spec = sent["Pod"]["metadata"], sent["Pod"]["spec"]
     assert (metadata["namespace"], spec["schedulerName"], "nodeName" in spec) == ("default", "default-scheduler", False)
     assert spec["containers"][0]["resources"] == {"limits": {"cpu": "2"}, "requests": {"cpu": "2"}}
-    assert sent["Nodes"]["items"][0]["status"]["allocatable"] == {"cpu": "4"}
+    assert sent["Nodes"]["items"][0]["status"]["allocatable"] == {"cpu": "4", "pods": "110"}
     assert request("bind", text) == {
         "PodName": "web",
         "PodNamespace": "default",

@@ -1,7 +1,15 @@
+import json
+from pathlib import Path
+
 import pytest
+import yaml
 
 from extender import InputError
 from extender.schedconfig.profiles import read_profiles
+from extender.testing import Sandbox, node, nodes, pod, pods
+from tests.support.commands import invoke_json
+from tests.support.controlplane import scheduler_config
+from tests.support.service import ZONE, write_cluster
 
 HEAD = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
 
@@ -30,8 +38,9 @@ def test_profiles_are_found_among_kube_schedulers_other_settings(read, text, nam
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "found none"),
+        ("", "found no objects"),
         ("kind: Pod", "found Pod"),
+        (HEAD + "plugins: {}", "plugins: belongs in an entry of profiles"),
         (HEAD + "profile: []", "did you mean profiles"),
         (HEAD + "profiles: [{plugins: {multipoint: {}}}]", r"profiles\[0\].plugins.multipoint: .*multiPoint"),
         (HEAD + "profiles: [{plugins: {score: {enabled: [A]}}}]", r"score.enabled\[0\]: "),
@@ -42,3 +51,45 @@ def test_profiles_are_found_among_kube_schedulers_other_settings(read, text, nam
 def test_a_wrong_file_is_refused_with_the_place(read, text, message):
     with pytest.raises(InputError, match=f"profile.yaml: .*{message}"):
         read(text)
+
+
+@pytest.mark.parametrize("form", sorted((Path(__file__).parent / "forms").iterdir()), ids=lambda path: path.name)
+def test_every_form_that_doctor_reads_is_a_profile_file(form):
+    assert read_profiles(form)
+
+
+def test_profiles_are_found_in_a_config_map(read):
+    config = {"kind": "ConfigMap", "data": {"config.yaml": HEAD + "profiles: [{schedulerName: inner}]"}}
+    assert [each.scheduler_name for each in read(yaml.safe_dump(config))] == ["inner"]
+
+
+def test_two_configs_with_different_profiles_are_refused(read):
+    with pytest.raises(InputError, match="lines 1 and 5 have different profiles"):
+        read(f"{HEAD}profiles: [{{schedulerName: a}}]\n---\n{HEAD}profiles: [{{schedulerName: b}}]")
+
+
+def test_what_kube_scheduler_accepts_is_accepted():
+    profile = {
+        "plugins": {"preEnqueue": {"enabled": [{"name": "DefaultPreemption"}]}},
+        "pluginConfig": [{"name": "PodTopologySpread", "args": {"defaultingType": "", "defaultConstraints": None}}],
+    }
+    assert Sandbox(node("a"), plugins=["PodTopologySpread"], profile=profile).schedule(pod()) == "a"
+
+
+@pytest.mark.parametrize(("ignored", "feasible"), [(True, ["a"]), (False, [])])
+def test_a_resource_that_an_extender_manages_can_be_left_to_it(tmp_path, ignored, feasible):
+    entry = {"urlPrefix": "${NOT_FILLED_IN}", "filterVerb": "filter"}
+    entry["managedResources"] = [{"name": "example.com/gpu", "ignoredByScheduler": ignored}]
+    (path := tmp_path / "profile.yaml").write_text(json.dumps(scheduler_config(extenders=[entry])))
+    sandbox = Sandbox(node("a"), plugins=["NodeResourcesFit"], profile=path)
+    assert sandbox.evaluate(pod(resources={"example.com/gpu": 1})).feasible == feasible
+
+
+def test_the_config_that_kube_scheduler_writes_scores_like_our_defaults(plane, tmp_path):
+    written = tmp_path / "written.yaml"
+    assert plane.start_scheduler(f"--write-config-to={written}").wait(60) == 0
+    cluster = write_cluster(tmp_path / "cluster.json", [*nodes(3, {ZONE: ["a", "b"]}), *pods(7, cpu=3)])
+    status, result = invoke_json("simulate", cluster, "--profile", written)
+    assert (status, result["pods"]) == (0, invoke_json("simulate", cluster)[1]["pods"])
+    assert any("DynamicResources is skipped: it is not ported" in each for each in result["warnings"])
+    assert invoke_json("call", "filter", cluster, "--pod", "pod-0", "--profile", written)[0] == 0

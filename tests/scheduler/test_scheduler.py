@@ -123,13 +123,20 @@ def test_a_nominated_node_is_taken_although_another_scores_better(world):
 @pytest.mark.parametrize(("priority", "fits"), [(4, False), (5, False), (6, True)])
 def test_room_is_held_for_a_nominee_against_equal_and_lower_priority_until_it_goes(world, priority, fits):
     results = ResultStore()
-    nominee = nominated(pod("nominee", cpu=2, priority=5, scheduling_gates=[{"name": "later"}]), "n")
+    nominee = nominated(
+        pod("nominee", cpu=2, priority=5, node_selector={"ready": "later"}, preemption_policy="Never"), "n"
+    )
     made = world(node("n", cpu=2), nominee, pod("p", cpu=1, priority=priority), recording=Recording(results)).run()
     assert ("p" in made.nodes) == fits
     verdict = table(results.get_stored_result(made.pod("p")), "filter-result")["n"]["NodeResourcesFit"]
     assert verdict == ("passed" if fits else "Insufficient cpu")
     made.delete("nominee")
     assert made.run().nodes == {"p": "n"}
+
+
+def test_a_gated_nominee_holds_no_room(world):
+    gated = nominated(pod("nominee", cpu=2, priority=5, scheduling_gates=[{"name": "later"}]), "n")
+    assert world(node("n", cpu=2), gated, pod("p", cpu=1)).run().nodes == {"p": "n"}
 
 
 def test_a_preemptor_is_not_tried_again_until_its_victims_are_gone_and_then_goes_first(world):
@@ -151,7 +158,7 @@ def test_a_victim_that_waits_on_a_permit_is_rejected_and_not_deleted(world):
 
 
 def test_a_nomination_displaces_one_of_lower_priority(world):
-    lesser = nominated(pod("lesser", cpu=2, priority=5, scheduling_gates=[{"name": "later"}]), "n")
+    lesser = nominated(pod("lesser", cpu=2, priority=5), "n")
     made = world(node("n", cpu=2), pod("low", node="n", cpu=2), lesser, pod("urgent", cpu=2, priority=9))
     assert [each.name for each in made.engine.handle.nominated_pods("n")] == ["lesser"]
     made.scheduler.schedule_one(made.queue.pop())

@@ -16,8 +16,8 @@ class World(Observer):
     def __init__(self, *manifests, plugins=(), args=None, base=assembly.STANDALONE, clock=None, **options):
         self.clock = clock or VirtualClock()
         profile = {"pluginConfig": [{"name": name, "args": each} for name, each in (args or {}).items()]}
-        profiles = assembly.build_profiles(parse_profiles({"profiles": [profile]}, "profile"), plugins, base)
-        self.engine = assembly.memory_engine(profiles, [], self.clock)
+        profiles = assembly.build_profiles(parse_profiles([profile], "profile"), plugins, base)
+        self.engine = assembly.make_engine(profiles, [], clock=self.clock)
         self.nodes, self.times, self.gates, self.victims = {}, {}, {}, []
         self.failures, self.failed_at = defaultdict(list), defaultdict(list)
         self.put(*manifests)

@@ -1,19 +1,18 @@
 """The flags that say whom a command asks: a recording, a service, an extender, or plugins in this process."""
 
-import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from extender.cli.options.serving import DEFAULT_STORE
+from extender.cli.options.serving import DEFAULT_STORE, together
 from extender.cli.options.values import DURATION, FILE, FILE_OR_FOLDER, NEW_FILE
-from extender.text import visible
+from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
 
 if TYPE_CHECKING:
     from extender.schedconfig.extenders import TlsConfig
@@ -43,14 +42,11 @@ TLS_OPTIONS = (
 _TEXTS = ("ca_file", "cert_file", "key_file", "server_name")
 TLS_NAMES = (*_TEXTS, "insecure")
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 output_flag = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
-VERBS = ("filter", "prioritize", "preempt", "bind")
 _TIMEOUT = 30.0
-_Command = TypeVar("_Command", bound=Callable[..., None])
-_OPTIONS = (
+target_options = together(
     click.option("--url", metavar="URL", help="The extender to ask, as in its urlPrefix."),
     *(click.option(f"--{verb}-verb", metavar="PATH", help=f"Its {verb}Verb.  [default: {verb}]") for verb in VERBS),
     click.option("--timeout", type=DURATION, help=f"Its httpTimeout.  [default: {_TIMEOUT:g}s]"),
@@ -74,13 +70,12 @@ def tls_config(given: Mapping[str, Any]) -> "TlsConfig":
     return TlsConfig(given["insecure"], **texts)
 
 
-def source_flags(command: Command) -> Command:
-    """The command gives what it gets from these to `open_source`."""
-    store = click.option("--store", type=NEW_FILE, help=f"Read this call log.  [default: {DEFAULT_STORE}]")
-    url = click.option("--url", metavar="URL", help="Ask a running kube-extender, such as http://127.0.0.1:8888.")
-    for option in reversed((store, url, *TLS_OPTIONS)):
-        command = option(command)
-    return command
+source_flags = together(
+    click.option("--store", type=NEW_FILE, help=f"Read this call log.  [default: {DEFAULT_STORE}]"),
+    click.option("--url", metavar="URL", help="Ask a running kube-extender, such as http://127.0.0.1:8888."),
+    *TLS_OPTIONS,
+)
+"""The command gives what it gets from these to `open_source`."""
 
 
 def open_source(given: Mapping[str, Any]) -> "Source":
@@ -108,12 +103,6 @@ def split_pod(name: str) -> tuple[str, str]:
     if not pod or (slash and not namespace):
         raise click.UsageError(f"{name!r} is not NAMESPACE/POD")
     return namespace, pod
-
-
-def target_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 @dataclass(frozen=True)
@@ -149,7 +138,9 @@ class TargetFlags:
             if self.given["url"] is not None:
                 opened = remote(self._extender())
             else:
-                opened = in_process(self.given["profile"], self.given["plugin"], cluster, self.given["max_score"] or 10)
+                opened = in_process(
+                    self.given["profile"], self.given["plugin"], cluster, self.given["max_score"] or MAX_EXTENDER_SCORE
+                )
             with opened as target:
                 yield target
 
@@ -165,28 +156,3 @@ class TargetFlags:
         for name in names:
             if self.given[name] not in (None, False, ()):
                 raise click.UsageError(f"--{name.replace('_', '-')} {complaint}")
-
-
-class _Visible(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return visible(super().format(record), keep="\n")
-
-
-@contextmanager
-def warnings_shown() -> Iterator[None]:
-    """Each once, on standard error. A plugin's failure may quote any text of the cluster's."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        known = record.getMessage() in said
-        said.add(record.getMessage())
-        return not known
-
-    handler, log = logging.StreamHandler(), logging.getLogger("extender")
-    handler.setFormatter(_Visible())
-    handler.addFilter(is_new)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)

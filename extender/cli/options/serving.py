@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
 from extender.cli.logs import start_logging, wrap_stderr_in_json
 from extender.cli.options.values import ADDRESS, DURATION, FILE, HOST_NAME, NEW_FILE, SIZE
 from extender.server.access import Access, TlsFiles
-from extender.service.settings import Settings
+
+if TYPE_CHECKING:
+    from extender.service.process import Process
 
 DEFAULT_STORE = Path("kube-extender.db")
 _LEVELS = ("debug", "info", "warning", "error")
@@ -18,7 +20,7 @@ _LEVELS = ("debug", "info", "warning", "error")
 _Command: TypeAlias = Callable[..., Any]
 
 
-def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+def together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
         for option in reversed(options):
             command = option(command)
@@ -29,7 +31,7 @@ def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], 
 
 def server_options(default_address: str) -> Callable[[_Command], _Command]:
     """The flags of every command that listens. Logging is started, and the command gets the others as `access`."""
-    options = _together(
+    options = together(
         click.option(
             "--listen", type=ADDRESS, default=default_address, help="Where to listen. Port 0 picks a free one."
         ),
@@ -83,7 +85,7 @@ def _tls_files(cert: Path | None, key: Path | None, client_ca: Path | None) -> T
     return None
 
 
-connection_options = _together(
+connection_options = together(
     server_options("127.0.0.1:8888"),
     click.option("--kubeconfig", type=FILE, help="Watch, and bind in, this file's current cluster."),
     click.option("--in-cluster", is_flag=True, help="The same with the pod's service account."),
@@ -102,7 +104,7 @@ connection_options = _together(
         help="Fail /healthz while a plugin has held the cycle for longer than this.",
     ),
 )
-plugin_options = _together(
+plugin_options = together(
     click.option("--profile", type=FILE, help="A KubeSchedulerConfiguration whose profiles set the Python plugins."),
     click.option(
         "--plugin",
@@ -112,7 +114,7 @@ plugin_options = _together(
         help="Add a plugin: a name, module:Class or file.py:Class. Repeatable.",
     ),
 )
-recording_options = _together(
+recording_options = together(
     click.option("--annotate", is_flag=True, help="Put results on pods, for anyone who can read the pod to see."),
     click.option("--store", type=NEW_FILE, help=f"The call log.  [default: {DEFAULT_STORE}]"),
     click.option(
@@ -127,12 +129,13 @@ recording_options = _together(
 )
 
 
-def run_server(access: Access, settings: Settings) -> None:
+def run_server(access: Access, process_at: Callable[[str], "Process"]) -> None:
+    """`process_at` is given the URL, and runs in the worker: what it imports is not held by gunicorn's parent too."""
     from extender.server.gunicorn.runner import Served, run
 
     def start(url: str) -> Served:
         from extender.server.app import Running
 
-        return Running(settings, url)
+        return Running(process_at(url), url)
 
     run(access, start)

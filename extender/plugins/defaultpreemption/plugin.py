@@ -4,7 +4,7 @@ from typing import Annotated
 
 from marshmallow import validate
 
-from extender import Code, Cycle, Nodes, Nomination, Plugin, Status
+from extender import Code, Cycle, Nodes, Nomination, Plugin, Pod, Status
 from extender.plugins.defaultpreemption.budgets import BUDGETS, Budgets
 from extender.plugins.defaultpreemption.victims import Candidate, least_cost, lowest_priority, select_victims
 
@@ -24,6 +24,9 @@ class DefaultPreemption(Plugin):
     def validate(self) -> None:
         if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
             raise ValueError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        """The queue itself holds a preemptor back, but kube-scheduler's profiles may name this plugin at preEnqueue."""
 
     def post_filter(self, cycle: Cycle, rejected: Mapping[str, Status]) -> Nomination | Status:
         if cause := _ineligibility(cycle, rejected):

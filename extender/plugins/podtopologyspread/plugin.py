@@ -1,5 +1,5 @@
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from marshmallow import ValidationError
@@ -26,6 +26,11 @@ class PodTopologySpread(Plugin):
 
     reads_pods = True
     watches = SELECTOR_SOURCES
+
+    @classmethod
+    def from_args(cls, args: Mapping[str, Any]) -> Self:
+        """To Go, an empty `defaultingType` and a null list are absent ones."""
+        return super().from_args({key: value for key, value in args.items() if value not in ("", None)})
 
     def validate(self) -> None:
         if self.defaulting_type == "System" and self.default_constraints:

@@ -1,10 +1,14 @@
 """One recorded call."""
 
+import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from extender.framework.records import Record
+from extender.wire.protocol import Failure, Reply
+
+log = logging.getLogger(__name__)
 
 
 class Call(NamedTuple):
@@ -24,8 +28,11 @@ class Call(NamedTuple):
     duration_ms: float
     error: str
     failure: str
-    """The kind of failure, as one word; empty for a call that went well."""
+    """The word of a `Failure`, kept as it is even if this release does not know it."""
     redacted: bool = False
+
+    def reply(self, body: bytes) -> Reply:
+        return Reply(self.status, body, Failure(self.failure), self.error)
 
     def as_json(self) -> dict[str, Any]:
         fields = {"durationMs" if name == "duration_ms" else name: value for name, value in self._asdict().items()}
@@ -37,3 +44,7 @@ class Payload(NamedTuple):
     request: bytes
     reply: bytes
     records: Sequence[Record] = ()
+
+
+def skip_unknown(kind: object) -> None:
+    log.warning("skipped a result of the kind %r, which this release does not know; a later one wrote it", kind)

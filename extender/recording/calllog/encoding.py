@@ -5,7 +5,7 @@ These types are the file format. They stand apart from the engine's records so t
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from extender.framework import records
 from extender.framework.status import Code, Status
-from extender.recording.calllog.call import Payload
+from extender.recording.calllog.call import Payload, skip_unknown
+
+_Item = TypeVar("_Item")
 
 
 class _Array(msgspec.Struct, array_like=True):
@@ -73,10 +75,18 @@ class _Scheduler(msgspec.Struct, tag="scheduler"):
 _Result = _ExtenderEntry | _Scheduler | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
 
 
-class _Payload(msgspec.Struct):
+_TAGS = frozenset(each.__struct_config__.tag for each in get_args(_Result))
+_RESULTS = msgspec.msgpack.Decoder(_Result)
+
+
+class _Tagged(msgspec.Struct):
+    type: str
+
+
+class _Payload(msgspec.Struct, Generic[_Item]):
     request: bytes
     reply: bytes
-    results: list[_Result]
+    results: list[_Item]
 
 
 def encode_payload(payload: Payload) -> bytes:
@@ -84,8 +94,13 @@ def encode_payload(payload: Payload) -> bytes:
 
 
 def decode_payload(data: bytes) -> Payload:
-    stored = msgspec.msgpack.decode(data, type=_Payload)
-    return Payload(stored.request, stored.reply, [_restored(each) for each in stored.results])
+    stored, restored = msgspec.msgpack.decode(data, type=_Payload[msgspec.Raw]), []
+    for each in stored.results:
+        if (kind := msgspec.msgpack.decode(each, type=_Tagged).type) in _TAGS:
+            restored.append(_restored(_RESULTS.decode(each)))
+        else:
+            skip_unknown(kind)
+    return Payload(stored.request, stored.reply, restored)
 
 
 def _stored(record: records.Record) -> _Result:

@@ -10,19 +10,30 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, Unpack, get_args
+from typing import Annotated, Any, Literal, TypeVar, Unpack
 
 import msgspec
 import numpy as np
 
 from extender.errors import InputError
+from extender.framework import records
 from extender.framework.records import FilterRecord, Record, ScoreRecord
-from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.call import Call, Payload, skip_unknown
 from extender.recording.calllog.reader import CallReader, Conditions
 from extender.recording.calllog.writer import CallLog
 
-_KINDS = {kind.__name__.removesuffix("Record").lower(): kind for kind in get_args(Record)}
-_NAMES = {kind: name for name, kind in _KINDS.items()}
+# These names are the format, whatever the records' classes and fields come to be called.
+_KINDS: dict[str, tuple[type[Record], tuple[str, ...]]] = {
+    "entry": (records.EntryRecord, ("weight", "ignorable")),
+    "scheduler": (records.SchedulerRecord, ("name",)),
+    "hook": (records.HookRecord, ("hook", "plugin", "status", "node_names")),
+    "filter": (records.FilterRecord, ("node_names", "plugins", "verdicts", "outcomes")),
+    "postfilter": (records.PostFilterRecord, ("plugin", "node_names", "nominated")),
+    "score": (records.ScoreRecord, ("node_names", "scores")),
+    "selection": (records.Selection, ("node_name",)),
+    "note": (records.Note, ("key", "value")),
+}
+_NAMES = {kind: (name, keys) for name, (kind, keys) in _KINDS.items()}
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -63,7 +74,7 @@ def to_line(call: Call, payload: Payload | None = None) -> str:
     """In ASCII, so that it is safe in a terminal. Without a payload it is a summary, which cannot be imported."""
     fields = {"format": 1, **call.as_json(), "unixTime": call.time}
     if payload is not None:
-        results = [{"kind": _NAMES[type(each)], **each._asdict()} for each in payload.records]
+        results = [_from_record(each) for each in payload.records]
         fields |= {"request": _from_body(payload.request), "reply": _from_body(payload.reply)}
         fields["results"] = msgspec.to_builtins(results, enc_hook=_from_array)
     return json.dumps(fields, separators=(",", ":")) + "\n"
@@ -76,7 +87,7 @@ def summary_from_line(line: str) -> Call:
 def from_line(line: str) -> tuple[Call, Payload]:
     given = _decoded(line, _Line)
     request, reply = (body.encode() if isinstance(body, str) else body.base64 for body in (given.request, given.reply))
-    return given.call(), Payload(request, reply, [_to_record(each) for each in given.results])
+    return given.call(), Payload(request, reply, list(filter(None, map(_to_record, given.results))))
 
 
 def _decoded(line: str, kind: type[_Read]) -> _Read:
@@ -108,11 +119,20 @@ def _to_array(_: type, given: Any) -> object:
     return array
 
 
-def _to_record(fields: dict[str, Any]) -> Record:
-    if (kind := _KINDS.get(name := str(fields.get("kind")))) is None:
-        raise InputError(f"results: the kind {name!r} is unknown; a later release may have written it")
+def _from_record(record: Record) -> dict[str, Any]:
+    name, keys = _NAMES[type(record)]
+    return {"kind": name, **dict(zip(keys, record, strict=True))}
+
+
+def _to_record(fields: dict[str, Any]) -> Record | None:
+    if not isinstance(name := fields.get("kind"), str):
+        raise InputError("results: each needs a kind")
+    if name not in _KINDS:
+        skip_unknown(name)
+        return None
+    kind, keys = _KINDS[name]
     try:
-        record: Record = msgspec.convert([fields.get(each) for each in kind._fields], kind, dec_hook=_to_array)
+        record: Record = msgspec.convert([fields.get(key) for key in keys], kind, dec_hook=_to_array)
     except msgspec.ValidationError as error:
         raise InputError(f"results: {name}: {error}") from None
     if not _fits_its_nodes(record):

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from extender.errors import InputError
 from extender.schedconfig.extenders import (
     PROXY_PATH,
-    VERBS,
     ExtenderConfig,
     is_own_entry,
     is_rewritten,
@@ -17,6 +16,7 @@ from extender.schedconfig.extenders import (
     url_problem,
 )
 from extender.schedconfig.reading import POLICY, extender_entries, extenders_key
+from extender.wire.protocol import VERBS
 
 _SAMPLE = "percentageOfNodesToScore"
 _WHY_NO_SAMPLING = "kube-scheduler looks no further when an extender rejects its whole sample of nodes"

@@ -1,10 +1,13 @@
 import io
 import json
+import sqlite3
 from contextlib import closing
 from typing import get_args
 
+import msgspec
 import numpy as np
 import pytest
+import zstandard
 
 from extender import Status
 from extender.errors import InputError
@@ -14,6 +17,9 @@ from extender.recording.calllog.encoding import encode_payload
 from extender.recording.calllog.export import export_lines, import_lines
 from extender.recording.calllog.reader import CallReader
 from extender.recording.calllog.writer import CallLog
+from extender.testing import node
+from tests.support.commands import invoke
+from tests.support.service import sent_pod
 
 RECORDS = [
     records.FilterRecord(
@@ -92,7 +98,7 @@ def test_results_are_plain_json(exported):
         (lambda data: data.replace(b'"format":1', b'"format":2'), "line 1: .*format"),
         (lambda data: data.replace(b'"values":[0,1]', b'"values":[0,2]'), "line 1: .*one valid value for each node"),
         (lambda data: data.replace(b'"int32"', b'"nonsense"'), "line 1: results: filter"),
-        (lambda data: data.replace(b'"note"', b'"novel"'), "the kind 'novel' is unknown"),
+        (lambda data: data.replace(b'"kind":"note"', b'"kind":7'), "line 1: results: each needs a kind"),
         (lambda data: b"\x1f\x8b\x08", "unpack it first"),
         (lambda data: b"\n", "it holds no calls"),
     ],
@@ -101,6 +107,31 @@ def test_a_bad_file_is_refused_by_its_line_and_leaves_nothing(exported, tmp_path
     with pytest.raises(InputError, match=message):
         imported(spoil(exported.encode()), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_exported_result_of_an_unknown_kind_is_skipped_and_named(exported, tmp_path):
+    (tmp_path / "later.jsonl").write_text(exported.replace('"note"', '"novel"'))
+    result = invoke("calls", "import", tmp_path / "later.jsonl", "--store", tmp_path / "new.db")
+    assert (result.exit_code, result.stderr.count("skipped a result of the kind 'novel'")) == (0, 1)
+    kinds = [[each["kind"] for each in json.loads(line)["results"]] for line in exported.splitlines()]
+    kept = invoke("calls", "export", "--store", tmp_path / "new.db").stdout.splitlines()
+    assert [[each["kind"] for each in json.loads(line)["results"]] for line in kept] == [
+        [kind for kind in row if kind != "note"] for row in kinds
+    ]
+
+
+def test_a_stored_result_of_an_unknown_kind_is_skipped_and_named(local):
+    service = local(node("a"))
+    service.fitting(sent_pod("web"), "a")
+    with closing(sqlite3.connect(path := service.service.calls.path)) as database, database:
+        payload = msgspec.msgpack.decode(
+            zstandard.decompress(database.execute("SELECT payload FROM calls").fetchone()[0])
+        )
+        payload["results"].insert(0, {"type": "novel", "detail": [1]})
+        database.execute("UPDATE calls SET payload = ?", [zstandard.compress(msgspec.msgpack.encode(payload))])
+    result = invoke("explain", "web", "--store", path)
+    assert "1 of 1 node fit" in result.stdout
+    assert result.stderr.count("skipped a result of the kind 'novel'") == 1
 
 
 def test_an_import_never_replaces_a_file(exported, tmp_path):

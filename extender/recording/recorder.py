@@ -1,0 +1,69 @@
+"""Recording one call, whether the plugins answered it, a proxied extender did, or our own scheduler made it up."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from extender.engine.clock import Clock
+from extender.framework.records import Record
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.writer import CallLog
+from extender.results.annotations import Cell
+from extender.results.store import ResultStore, Trace
+from extender.wire.protocol import Reply
+
+
+class Recording(NamedTuple):
+    results: ResultStore
+    log: CallLog | None = None
+    listener: Callable[[Call], None] | None = None
+    """Told of each call that goes into the log."""
+
+
+class CallRecorder:
+    """Implements `Recorder`. The call begins when this is made. Only `write` and `finish` do I/O."""
+
+    def __init__(self, recording: Recording, clock: Clock, extender: str, verb: str) -> None:
+        self.verb = verb
+        self.records: list[Record] = []
+        self.subject = "", "", ""
+        """The pod's namespace, name and UID; empty if the request could not be read."""
+        self._recording = recording
+        self._clock = clock
+        self._extender = extender
+        self._began, self._timer = clock.wall(), clock.now()
+        self._milliseconds = 0.0
+        self._trace: Trace | None = None
+
+    def join_attempt(self, namespace: str, pod: str, uid: str, caller: str = "") -> None:
+        """From now on the results are the pod's too. `caller` tells apart two extenders of one name."""
+        self.subject = namespace, pod, uid
+        self._trace = self._recording.results.trace(*self.subject, caller or self._extender, self.verb, self._began)
+
+    def __call__(self, record: Record | Cell) -> None:
+        if self._trace:
+            self._trace(record)
+        if not isinstance(record, Cell):  # A proxied reply, which the log holds anyway.
+            self.records.append(record)
+
+    def end(self) -> None:
+        self._milliseconds = round((self._clock.now() - self._timer) * 1000, 3)
+        if self._trace:
+            self._trace.end()
+
+    def write(self, request: bytes, reply: Reply, context: Record | None = None) -> None:
+        """`context` is about the caller, and no result of the pod's."""
+        attempt = self._trace.attempt.number if self._trace else 0
+        namespace, pod, uid = self.subject
+        whose = self.verb, self._extender, namespace, pod, uid, attempt
+        call = Call(None, self._began, *whose, reply.status, self._milliseconds, reply.error, reply.failure.value)
+        if self._recording.listener:
+            self._recording.listener(call)
+        if self._recording.log:
+            records = [*self.records, context] if context else self.records
+            self._recording.log.append(call, Payload(request, reply.body, records))
+
+    def finish(self, request: bytes, reply: Reply, context: Record | None = None) -> Reply:
+        """The reply is in the log before anyone can act on it."""
+        self.end()
+        self.write(request, reply, context)
+        return reply
