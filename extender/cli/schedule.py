@@ -1,7 +1,7 @@
 """`kube-extender schedule`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -15,9 +15,6 @@ from extender.cli.options.serving import (
 from extender.cli.options.values import DURATION
 from extender.server.access import Access
 from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
-
-if TYPE_CHECKING:
-    from extender.service.process import Process
 
 
 @click.command(context_settings={"show_default": True})
@@ -41,10 +38,5 @@ def schedule(access: Access, store: Path | None, **options: Any) -> None:
         raise click.UsageError("give the cluster with either --kubeconfig or --in-cluster")
     if not 1 <= options["lease_seconds"] <= 3600:
         raise click.UsageError("--lease-duration must be from 1s to 1h")
-    run_server(access, lambda url: _process(ScheduleSettings(store=store or DEFAULT_STORE, **options)))
-
-
-def _process(settings: ScheduleSettings) -> "Process":
-    from extender.service.schedule import ScheduleProcess
-
-    return ScheduleProcess(settings)
+    settings = ScheduleSettings(store=store or DEFAULT_STORE, **options)
+    run_server(access, settings, "extender.service.schedule:ScheduleProcess")

@@ -2,9 +2,8 @@
 
 import tempfile
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,9 +18,6 @@ from extender.cli.options.values import FILE, FILE_OR_FOLDER
 from extender.server.access import Access
 from extender.service.settings import Settings
 from extender.wire.protocol import MAX_EXTENDER_SCORE
-
-if TYPE_CHECKING:
-    from extender.service.process import Process
 
 
 @click.command(context_settings={"show_default": True})
@@ -46,10 +42,4 @@ def serve(access: Access, store: Path | None, **options: Any) -> None:
     with ExitStack() as stack:
         if store is None and options["demo"]:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kube-extender-"))) / "demo.db"
-        run_server(access, partial(_process, Settings(store=store or DEFAULT_STORE, **options)))
-
-
-def _process(settings: Settings, url: str) -> "Process":
-    from extender.service.serve import ServeProcess
-
-    return ServeProcess(settings, url)
+        run_server(access, Settings(store=store or DEFAULT_STORE, **options), "extender.service.serve:ServeProcess")

@@ -11,7 +11,7 @@ import msgspec
 from extender.cluster.pods import PodStore
 from extender.cluster.table import Table
 from extender.cluster.view import ClusterView, ObjectsByNamespace
-from extender.errors import InputError
+from extender.errors import InputError, blaming
 from extender.framework.plugin import Plugin
 from extender.model.node import Node, decode_node
 from extender.model.objects import KubeObject, Watch, decode_object
@@ -42,10 +42,8 @@ class Needs:
             if reads_pods or any(map(plugin.implements, ("permit", "review_victims"))):
                 watches["Pod"] = PODS
             for wanted in plugin.watches:
-                try:
+                with blaming(f"{plugin.name}.watches"):
                     watch = Watch(wanted) if isinstance(wanted, str) else wanted
-                except InputError as error:
-                    raise InputError(f"{plugin.name}.watches: {error}") from None
                 watches[watch.kind] = _merged(watches.get(watch.kind, watch), watch)
         return Needs(watches, reads_pods, frozenset(annotations))
 

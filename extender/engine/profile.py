@@ -10,7 +10,7 @@ from marshmallow import ValidationError
 from extender.cluster.cache import reads_placed_pods
 from extender.engine.guard import setting_up
 from extender.engine.loading import Catalog
-from extender.errors import InputError, field_errors, suggestion
+from extender.errors import InputError, blaming, field_errors, suggestion
 from extender.framework.plugin import Plugin
 from extender.schedconfig.profiles import PluginEntry, PluginSet, ProfileConfig
 from extender.schedconfig.schema import MULTI_POINT, POINTS
@@ -100,10 +100,8 @@ class _Builder:
         return named
 
     def _find(self, entry: PluginEntry) -> type[Plugin]:
-        try:
+        with blaming(entry.origin):
             return self._catalog.find(entry.name, entry.folder)
-        except InputError as error:
-            raise InputError(f"{entry.origin}: {error}") from None
 
     def _disabled(self, point: str) -> set[str]:
         return {name for name, _ in self._present(self._config.points.get(point, PluginSet()).disabled, "disable")}

@@ -56,10 +56,8 @@ def _is_request(document: msgspec.Raw, origin: str) -> bool:
 
 def _checked(verb: str, request: bytes, origin: str) -> bytes:
     reader = RequestReader()
-    try:
+    with blaming(f"{origin}: not a {verb} request"):
         {"preempt": reader.preempt_args, "bind": reader.bind_args}.get(verb, reader.nodes_args)(request)
-    except InputError as error:
-        raise InputError(f"{origin}: not a {verb} request: {error}") from None
     return request
 
 

@@ -43,12 +43,12 @@ def _app_for(reader: CallReader) -> Flask:
 class Running:
     """Implements `Served`, for `serve` and `schedule`."""
 
-    def __init__(self, process: Process, url: str) -> None:
+    def __init__(self, process: Process) -> None:
         self.app = create_app(process)
         self.drain, self.stop = process.drain, process.stop
         process.start()
         gc.freeze()  # The collector need never look at what start-up made.
-        process.announce(url)
+        process.announce()
 
 
 class Browsing:

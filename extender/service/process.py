@@ -27,8 +27,9 @@ class Process:
     verbs: "Verbs | None" = None
     """What answers kube-scheduler's calls, if anything does."""
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, engine: Engine, settings: Settings, url: str | None) -> None:
         self.settings = settings
+        self.url = url
         self.engine = engine
         self.results = ResultStore(score_weights(engine.profiles.values()))
         retention = Retention(settings.store_max_bytes, settings.store_max_seconds)
@@ -65,11 +66,11 @@ class Process:
         if self.reflector:
             self.reflector.start()
 
-    def announce(self, url: str) -> None:
+    def announce(self) -> None:
         for profile in self.engine.profiles.values():
             log.info("profile %s: %s", profile.scheduler_name, ", ".join(plugin.name for plugin in profile.plugins))
         log.info("cluster: %s", self.engine.backend)
-        log.info("listening on %s, recording to %s", url, self.settings.store)
+        log.info("listening on %s, recording to %s", self.url, self.settings.store)
 
     def drain(self) -> None:
         self.engine.drain()

@@ -28,7 +28,7 @@ _NAME = rf"{_LABEL}(\.{_LABEL})*"
 class ScheduleProcess(Process):
     """Creating it raises InputError for anything that is wrong with the settings."""
 
-    def __init__(self, settings: ScheduleSettings) -> None:
+    def __init__(self, settings: ScheduleSettings, url: str | None = None) -> None:
         configs = _profile_configs(settings)
         guard = [] if settings.ignore_unported else [UnportedPlugins]
         profiles = assembly.build_profiles(configs, [*settings.plugins, *guard], assembly.STANDALONE)
@@ -36,7 +36,7 @@ class ScheduleProcess(Process):
         client = connect(settings)
         self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
         engine = assembly.make_engine(profiles, client, watch_pods=True, max_age=settings.max_cache_seconds)
-        super().__init__(engine, settings)
+        super().__init__(engine, settings, url)
         attempts = self.metrics.add(Counter, "attempts", "Attempts to schedule a pod.", "outcome")
         ends = {each: attempts.labels(each) for each in ("scheduled", "unschedulable", "error")}
         self.elector = LeaderElector(engine, self.recording, self.lease, lambda outcome: ends[outcome].inc())

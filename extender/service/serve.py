@@ -29,19 +29,19 @@ class ServeProcess(Process):
         engine = assembly.make_engine(profiles, source, max_age=settings.max_cache_seconds)
         if files and not engine.backend.has_nodes:
             log.warning("--cluster holds no Node, so nodes are known only from requests that send them whole")
-        super().__init__(engine, settings)
+        super().__init__(engine, settings, url)
         try:
-            self.verbs = Verbs(self, url)
+            self.verbs = Verbs(self)
         except InputError:
             self.log.close()
             raise
 
-    def announce(self, url: str) -> None:
+    def announce(self) -> None:
         for index, extender in self.verbs.proxy.extenders.items():
             log.info("proxying extender %d to %s", index, extender.name)
-        super().announce(url)
+        super().announce()
         if self.settings.demo:
-            print(demo.play(self.engine, self.verbs.webhook, url), flush=True)
+            print(demo.play(self.engine, self.verbs.webhook, str(self.url)), flush=True)
 
     def stop(self) -> None:
         super().stop()
@@ -51,13 +51,13 @@ class ServeProcess(Process):
 class Verbs:
     """The Python plugins, and the proxied extenders by index."""
 
-    def __init__(self, process: Process, url: str | None) -> None:
+    def __init__(self, process: Process) -> None:
         settings, metrics = process.settings, process.metrics
         self._process = process
         self.proxy = proxy.Service([])
         if settings.proxy:
             self.proxy = proxy.Service.from_file(
-                settings.proxy, process.reflector, results=process.results, own_url=url
+                settings.proxy, process.reflector, results=process.results, own_url=process.url
             )
             if not self.proxy.extenders:
                 log.warning("%s has no extender to proxy", settings.proxy)

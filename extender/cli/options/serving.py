@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from pkgutil import resolve_name
+from typing import Any, TypeAlias
 
 import click
 
 from extender.cli.logs import start_logging, wrap_stderr_in_json
 from extender.cli.options.values import ADDRESS, DURATION, FILE, HOST_NAME, NEW_FILE, SIZE
 from extender.server.access import Access, TlsFiles
-
-if TYPE_CHECKING:
-    from extender.service.process import Process
+from extender.service.settings import Settings
 
 DEFAULT_STORE = Path("kube-extender.db")
 _LEVELS = ("debug", "info", "warning", "error")
@@ -129,13 +128,13 @@ recording_options = together(
 )
 
 
-def run_server(access: Access, process_at: Callable[[str], "Process"]) -> None:
-    """`process_at` is given the URL, and runs in the worker: what it imports is not held by gunicorn's parent too."""
+def run_server(access: Access, settings: Settings, process: str) -> None:
+    """`process` names its class, which only the worker imports, so that gunicorn's parent stays small."""
     from extender.server.gunicorn.runner import Served, run
 
     def start(url: str) -> Served:
         from extender.server.app import Running
 
-        return Running(process_at(url), url)
+        return Running(resolve_name(process)(settings, url))
 
     run(access, start)

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from extender.cluster.cache import reads_placed_pods
 from extender.engine.guard import describe
 from extender.engine.loading import ENTRY_POINT_GROUP, Catalog
-from extender.errors import InputError
+from extender.errors import InputError, blaming
 from extender.framework.arguments import REQUIRED, Argument, arguments_of, schema_of
 from extender.framework.plugin import HOOKS, Plugin
 from extender.model.duration import format_duration
@@ -45,10 +45,8 @@ def _load(spec: str) -> type[Plugin]:
 
 
 def _given(spec: str) -> Json:
-    try:
+    with blaming(spec):
         return _plugin(_load(spec), spec, "built-in" if spec in BUILT_IN else spec)
-    except InputError as error:
-        raise InputError(f"{spec}: {error}") from None
 
 
 def _plugin(cls: type[Plugin], spec: str, source: str) -> Json:
