@@ -75,8 +75,23 @@ class SchedulerRecord(NamedTuple):
     name: str
 
 
+class DecisionRecord(NamedTuple):
+    """Marks a filter call under `--decide`: it also scored, and its reply holds only the node of its `Selection`."""
+
+    bind_hooks: Sequence[str]
+    """The plugins' hooks, as `Plugin.hook`, that run only if the scheduler's entry has a bindVerb."""
+
+
 Record: TypeAlias = (
-    EntryRecord | SchedulerRecord | HookRecord | FilterRecord | PostFilterRecord | ScoreRecord | Selection | Note
+    EntryRecord
+    | SchedulerRecord
+    | DecisionRecord
+    | HookRecord
+    | FilterRecord
+    | PostFilterRecord
+    | ScoreRecord
+    | Selection
+    | Note
 )
 Recorder: TypeAlias = Callable[[Record], None]
 

@@ -72,7 +72,11 @@ class _Scheduler(msgspec.Struct, tag="scheduler"):
     name: str
 
 
-_Result = _ExtenderEntry | _Scheduler | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
+class _Decision(msgspec.Struct, tag="decision"):
+    hooks: Sequence[str]
+
+
+_Result = _ExtenderEntry | _Scheduler | _Decision | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
 
 
 _TAGS = frozenset(each.__struct_config__.tag for each in get_args(_Result))
@@ -121,6 +125,8 @@ def _stored(record: records.Record) -> _Result:
             return _ExtenderEntry(*record)
         case records.SchedulerRecord():
             return _Scheduler(*record)
+        case records.DecisionRecord():
+            return _Decision(*record)
         case records.Note():
             return _Note(*record)
 
@@ -146,6 +152,8 @@ def _restored(result: _Result) -> records.Record:
             return records.EntryRecord(weight, ignorable)
         case _Scheduler(name):
             return records.SchedulerRecord(name)
+        case _Decision(hooks):
+            return records.DecisionRecord(hooks)
         case _Note(key, value):
             return records.Note(key, value)
 

@@ -26,6 +26,7 @@ from extender.recording.calllog.writer import CallLog
 _KINDS: dict[str, tuple[type[Record], tuple[str, ...]]] = {
     "entry": (records.EntryRecord, ("weight", "ignorable")),
     "scheduler": (records.SchedulerRecord, ("name",)),
+    "decision": (records.DecisionRecord, ("bind_hooks",)),
     "hook": (records.HookRecord, ("hook", "plugin", "status", "node_names")),
     "filter": (records.FilterRecord, ("node_names", "plugins", "verdicts", "outcomes")),
     "postfilter": (records.PostFilterRecord, ("plugin", "node_names", "nominated")),
