@@ -33,7 +33,7 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
 
     from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
-    from extender.replay.requests import Choices, compose, read_inputs
+    from extender.replay.requests import Choices, compose, placed_pods, read_inputs
     from extender.replay.targets import Trial
 
     flags, choices = TargetFlags(given), Choices(given["pod"], given["nodes"], given["victims"], given["names"])
@@ -50,8 +50,9 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
     if dry_run:
         print_json(json.loads(request))
         return
+    placed = placed_pods([*cluster, *manifests]) if verb == "preempt" else None
     with flags.open([*cluster, *manifests]) as target:
-        result = Trial.run(target, verb, request).as_json(weight)
+        result = Trial.run(target, verb, request, placed).as_json(weight)
     if output == "json":
         print_json(result)
     else:

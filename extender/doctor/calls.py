@@ -21,6 +21,8 @@ _FIXES = {
     "node-form": "Answer filter with NodeNames if nodeCacheCapable is true, and otherwise with Nodes. "
     "Always answer preempt with NodeNameToMetaVictims.",
     "unknown-node": "Answer only about the nodes in the request, with their names spelt as they are there.",
+    "no-victims": "Leave a node out of NodeNameToMetaVictims to spare its pods.",
+    "unknown-victim": "Name each victim by its metadata.uid, under the node that it runs on.",
     "passed-and-rejected": "Leave a rejected node out of NodeNames or Nodes.",
     "score-range": f"Scale the scores to 0-{MAX_EXTENDER_SCORE}, and weigh them with `weight`.",
     "fractional-score": "Round each score, and write it as an integer: 5, not 5.0.",

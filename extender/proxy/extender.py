@@ -11,7 +11,7 @@ from extender.proxy.tls import verifies
 from extender.proxy.transport import ExtenderError, Transport
 from extender.schedconfig.extenders import ExtenderConfig, parse_extender
 from extender.wire.protocol import Failure, Reply
-from extender.wire.results import first_value, read_result
+from extender.wire.results import Result, first_value, read_result
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,10 @@ class Extender:
 
     def exchange(self, verb: str, args: Args) -> Reply:
         """Make the call. What comes back is for kube-scheduler, and says what it will find wrong, if anything."""
+        return decoded(verb, self.send(verb, args))[0]
+
+    def send(self, verb: str, args: Args) -> Reply:
+        """Like `exchange`, but the body of a reply with status 200 is not looked at."""
         if verb not in self.config.verbs:
             return Reply.failed(404, Failure.NOT_FOUND, f"extender {self.name} has no {verb}Verb")
         try:
@@ -54,19 +58,26 @@ class Extender:
         if reply.status != 200:
             excerpt = " ".join(reply.body[:300].decode(errors="replace").split())
             return reply._replace(failure=Failure.STATUS, error=f"status {reply.status}: {excerpt}".removesuffix(": "))
-        try:
-            error_field = read_result(verb, reply.body).error
-        except InputError as error:
-            return reply._replace(failure=Failure.UNPARSABLE, error=str(error))
-        return reply._replace(failure=Failure.ERROR, error=error_field) if error_field else reply
+        return reply
 
     def close(self) -> None:
         self._transport.close()
 
 
+def decoded(verb: str, reply: Reply) -> tuple[Reply, Result | None]:
+    """The reply, marked as failed if it cannot be decoded or has an `Error`, and what it holds."""
+    if reply.failure:
+        return reply, None
+    try:
+        result = read_result(verb, reply.body)
+    except InputError as error:
+        return reply._replace(failure=Failure.UNPARSABLE, error=str(error)), None
+    return reply._replace(failure=Failure.ERROR, error=result.error) if result.error else reply, result
+
+
 def value_of(reply: Reply) -> Any:
     """The reply as JSON values. One with an `Error` field is still a result, as it is to Go's client."""
-    if reply.failure not in (Failure.NONE, Failure.ERROR):
+    if not reply.failure.has_result:
         raise ExtenderError(reply.failure.value, reply.status, reply.error)
     return msgspec.json.decode(first_value(reply.body))
 

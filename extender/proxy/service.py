@@ -7,7 +7,7 @@ from typing import Any, Self
 from extender.engine.clock import RealClock
 from extender.errors import InputError, blaming
 from extender.framework.records import EntryRecord, Selection
-from extender.proxy.extender import Args, Extender, encoded, value_of
+from extender.proxy.extender import Args, Extender, decoded, encoded, value_of
 from extender.recording.recorder import CallRecorder, Recording
 from extender.reflector import Reflector
 from extender.results import ResultStore
@@ -15,6 +15,7 @@ from extender.results.annotations import extender_reply
 from extender.schedconfig.extenders import ExtenderConfig, is_rewritten, parse_extender
 from extender.schedconfig.reading import read_extenders
 from extender.schedconfig.rewrite.entries import leads_to_plugins
+from extender.wire.outcome import judged
 from extender.wire.protocol import Failure, Reply
 from extender.wire.results import read_bind_node, read_subject
 
@@ -80,14 +81,18 @@ class Service:
             known = ", ".join(map(str, self.extenders)) or "none"
             message = f"no extender is proxied at index {index} (there are: {known})"
             return call.finish(body, Reply.failed(404, Failure.NOT_FOUND, message))
-        if not any(call.subject) or verb not in extender.config.verbs:
-            return call.finish(body, extender.exchange(verb, body))
-        call.join_attempt(*call.subject, caller=str(index))
-        reply = extender.exchange(verb, body)
-        call(extender_reply(extender.name, verb, reply))
-        if verb == "bind" and (node := read_bind_node(body)):
-            call(Selection(node))
-        return call.finish(body, reply, EntryRecord(extender.config.weight, extender.config.ignorable))
+        entry = None
+        if any(call.subject) and verb in extender.config.verbs:
+            entry = EntryRecord(extender.config.weight, extender.config.ignorable)
+            call.join_attempt(*call.subject, caller=str(index))
+        reply, result = decoded(verb, extender.send(verb, body))
+        if entry:
+            call(extender_reply(extender.name, verb, reply))
+            if verb == "bind" and (node := read_bind_node(body)):
+                call(Selection(node))
+        # Only the log is told what kube-scheduler will refuse: the caller gets the reply as it came.
+        call.finish(body, judged(verb, body, reply, result), entry)
+        return reply
 
     def name_of(self, index: int) -> str:
         return self.extenders[index].name if index in self.extenders else ""

@@ -96,6 +96,13 @@ def compose(verb: str, given: Sequence[Manifest], cluster: Sequence[Manifest], c
     return _encoded(Pod=pending, Nodes={"metadata": {}, "items": _whole(nodes)}, NodeNames=None)
 
 
+def placed_pods(manifests: Sequence[Manifest]) -> dict[str, str]:
+    """The node of each pod that kube-scheduler would count, by UID."""
+    (admission := Admission()).learn(manifests)
+    pods = _admitted(manifests, admission).pods.values()
+    return {pod.uid: pod.node_name for pod in pods if pod.node_name and not pod.finished}
+
+
 def _admitted(manifests: Sequence[Manifest], admission: Admission) -> _Admitted:
     """A later object replaces an earlier one of the same name."""
     found = _Admitted({}, {})

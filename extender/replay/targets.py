@@ -1,7 +1,7 @@
 """Sending one request, to any extender or to plugins in this process, and what kube-scheduler would do next."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,8 +73,9 @@ class Trial:
     duration_ms: float
 
     @classmethod
-    def run(cls, target: Target, verb: str, request: bytes) -> "Trial":
-        offer = read_offer(verb, request)
+    def run(cls, target: Target, verb: str, request: bytes, placed: Mapping[str, str] | None = None) -> "Trial":
+        """`placed` has the node of each pod in the cluster, by UID."""
+        offer = read_offer(verb, request).within(placed or {})
         began = time.perf_counter()
         reply = target(verb, request, offer)
         milliseconds = round((time.perf_counter() - began) * 1000, 3)
@@ -112,6 +113,8 @@ class Trial:
         got = self.outcome
         if got.failure == Failure.STATUS and self.verb in ("filter", "bind"):
             return f'{_AFTER_FAILURE[self.verb]} The pod shows only "code {got.status}", not the text of the reply.'
+        if got.failure == Failure.NO_VICTIMS:
+            return "Nothing is preempted. If the extender is `ignorable`, only the nodes with no victims are dropped."
         if got.failure:
             return _AFTER_FAILURE[self.verb]
         if self.verb == "prioritize":

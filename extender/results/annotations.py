@@ -8,7 +8,7 @@ import msgspec
 from extender.framework.records import FilterRecord, HookRecord, Note, PostFilterRecord, Record, ScoreRecord, Selection
 from extender.framework.status import Code
 from extender.model.duration import format_duration
-from extender.wire.protocol import Failure, Reply
+from extender.wire.protocol import Reply
 from extender.wire.results import first_value
 
 ANNOTATION_PREFIX = "kube-scheduler-simulator.sigs.k8s.io/"
@@ -76,7 +76,7 @@ def render(records: Iterable[Record | Cell]) -> dict[str, str]:
 
 def extender_reply(extender: str, verb: str, reply: Reply) -> Cell:
     """A proxied call as a result. A failure that brought no readable reply stands as an `Error`."""
-    value = first_value(reply.body) if reply.failure in (Failure.NONE, Failure.ERROR) else {"Error": reply.error}
+    value = first_value(reply.body) if reply.failure.has_result else {"Error": reply.error}
     return Cell(f"extender-{verb}-result", extender, None, value)
 
 

@@ -1,5 +1,6 @@
 """What kube-scheduler makes of a reply: the outcome that it acts on, and what is amiss."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import msgspec
 
 from extender.errors import InputError
 from extender.model import schema
+from extender.model.frozen import FrozenDict
 from extender.text import some
 from extender.wire.decoding import members
 from extender.wire.protocol import MAX_EXTENDER_SCORE, Failure, Reply
@@ -17,17 +19,30 @@ from extender.wire.results import (
     ExtenderPreemptionResult,
     HostPriorityList,
     MetaVictims,
+    Result,
     first_value,
     node_names,
     read_bind_node,
     read_result,
+    victim_uids,
 )
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Offer(NamedTuple):
     nodes: Sequence[str]
     names_only: bool
     """As with `nodeCacheCapable`."""
+    placed: Mapping[str, str] = FrozenDict()
+    """The node of each pod that is known, by UID. A request tells only of its victims."""
+    every_pod: bool = False
+    """Whether `placed` is the whole cluster."""
+
+    def within(self, cluster: Mapping[str, str]) -> "Offer":
+        """With a cluster's placed pods. One that lacks the offered victims is not what the request is about."""
+        is_whole = bool(self.placed) and self.placed.items() <= cluster.items()
+        return self._replace(placed=cluster, every_pod=True) if is_whole else self
 
 
 class FailedNode(NamedTuple):
@@ -65,7 +80,9 @@ def read_offer(verb: str, request: bytes) -> Offer:
     if verb == "preempt":
         whole = given.get("nodenametovictims")
         victims = whole or given.get("nodenametometavictims") or b"{}"
-        return Offer(list(schema.decode(victims, dict[str, msgspec.Raw], "the victims")), whole is None)
+        by_node = schema.decode(victims, dict[str, msgspec.Raw], "the victims")
+        placed = {uid: node for node, each in by_node.items() for uid in victim_uids(each, whole is not None)}
+        return Offer(list(by_node), whole is None, placed)
     names, nodes = given.get("nodenames"), node_names(given.get("nodes"))
     if nodes or names is None:
         return Offer(nodes, False)
@@ -87,6 +104,8 @@ def read_outcome(verb: str, offer: Offer, reply: Reply) -> CallOutcome:
         return CallOutcome(Failure.UNPARSABLE, str(error))
     if result.error:
         return CallOutcome(Failure.ERROR, result.error)
+    if refused := _refused(offer, result):
+        return refused
     match result:
         case ExtenderFilterResult():
             return _filtered(offer, result)
@@ -97,15 +116,52 @@ def read_outcome(verb: str, offer: Offer, reply: Reply) -> CallOutcome:
     return CallOutcome()
 
 
+def judged(verb: str, request: bytes, reply: Reply, result: Result | None) -> Reply:
+    """The reply, marked as failed if kube-scheduler decodes it to `result` and then refuses that."""
+    # Reading the offer of whole nodes is slow, and kube-scheduler checks only names and victims.
+    checked = result.names if isinstance(result, ExtenderFilterResult) else isinstance(result, ExtenderPreemptionResult)
+    if reply.failure or result is None or not checked:
+        return reply
+    try:
+        refused = _refused(read_offer(verb, request), result)
+    except InputError:
+        return reply
+    return reply._replace(failure=refused.failure, error=refused.error) if refused else reply
+
+
+def _refused(offer: Offer, result: Result) -> CallOutcome | None:
+    match result:
+        case ExtenderFilterResult(names) if offer.names_only and (strangers := _not_offered(offer, names or ())):
+            text = f"the reply passes {some(list(dict.fromkeys(strangers)))}, which the request did not offer"
+            return CallOutcome(Failure.UNKNOWN_NODE, text)
+        case ExtenderPreemptionResult(victims):
+            if absent := _victims_where(offer, victims, placed=False):
+                text = f"the reply names a victim by a UID that no pod on its node has: {some(absent)}"
+                return CallOutcome(Failure.UNKNOWN_VICTIM, text)
+            if spared := [node for node, each in victims.items() if not each.uids]:
+                text = f"the reply keeps {some(spared)} with no victims; a node that is not wanted must be left out"
+                return CallOutcome(Failure.NO_VICTIMS, text)
+    return None
+
+
+def _victims_where(offer: Offer, victims: Mapping[str, MetaVictims], *, placed: bool | None) -> list[str]:
+    """The victims that are on their node, or are not, or for None, of which that cannot be told."""
+    # An API server gives every pod a UUID. Only a hand-made request has other UIDs.
+    only_uuids = bool(offer.placed) and all(map(_UUID.fullmatch, offer.placed))
+
+    def is_on(node: str, uid: str) -> bool | None:
+        if uid in offer.placed:
+            return offer.placed[uid] == node
+        return False if offer.every_pod or not uid or (only_uuids and not _UUID.fullmatch(uid)) else None
+
+    return [f'"{uid}" on {node}' for node, each in victims.items() for uid in each.uids if is_on(node, uid) is placed]
+
+
 def _filtered(offer: Offer, result: ExtenderFilterResult) -> CallOutcome:
     feasible = dict.fromkeys(result.feasible(offer.names_only))
     by_name = offer.names_only and result.names is not None
     warnings = list(_wrong_form(offer, result, by_name))
     if strangers := _not_offered(offer, feasible):
-        if by_name:
-            return CallOutcome(
-                Failure.UNKNOWN_NODE, f"the reply passes {some(strangers)}, which the request did not offer"
-            )
         text = f"the reply passes {some(strangers)}, which the request did not offer; whole nodes are not checked"
         warnings.append(ProtocolWarning("unknown-node", f"{text}, so the pod can land there", True))
     if strangers := _not_offered(offer, result.failed | result.unresolvable):
@@ -161,6 +217,9 @@ def _preempted(offer: Offer, result: ExtenderPreemptionResult, body: bytes) -> C
     if strangers := _not_offered(offer, result.victims):
         text = f"the reply has victims on {some(strangers)}, which the request did not offer"
         warnings.append(ProtocolWarning("unknown-node", text, False))
+    if added := _victims_where(offer, result.victims, placed=None):
+        text = f"the reply adds the victim {some(added)}; the request cannot tell whether such a pod is there"
+        warnings.append(ProtocolWarning("unknown-victim", f"{text}, and if not, the preemption fails", False))
     value = first_value(body)
     if not result.victims and bytes(value) != b"null" and members(value, "the reply").get("nodenametovictims"):
         text = "the reply has NodeNameToVictims, but only NodeNameToMetaVictims is read, so nothing is preempted"

@@ -28,6 +28,8 @@ class Failure(enum.StrEnum):
     UNPARSABLE = "unparsable"
     FRACTIONAL_SCORE = "fractional-score"
     UNKNOWN_NODE = "unknown-node"
+    NO_VICTIMS = "no-victims"
+    UNKNOWN_VICTIM = "unknown-victim"
     NOT_FOUND = "not-found"
     TIMEOUT = "timeout"
     UNREACHABLE = "unreachable"
@@ -45,6 +47,11 @@ class Failure(enum.StrEnum):
     def has_reply(self) -> bool:
         """Whether the status and the body are the extender's own, and not the proxy's words about their absence."""
         return self not in _NO_REPLY
+
+    @property
+    def has_result(self) -> bool:
+        """Whether kube-scheduler could decode the reply, whatever it then made of it."""
+        return self in (Failure.NONE, Failure.ERROR, Failure.UNKNOWN_NODE, Failure.NO_VICTIMS, Failure.UNKNOWN_VICTIM)
 
 
 _NO_REPLY = (

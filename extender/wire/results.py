@@ -126,6 +126,12 @@ def read_bind_node(body: bytes) -> str:
         return ""
 
 
+def victim_uids(victims: msgspec.Raw, whole: bool) -> list[str]:
+    """Of one node's entry in a preempt request."""
+    pods = [_object(pod, "Pods") for pod in _field(_object(victims, "Victims"), "Pods", list[msgspec.Raw]) or []]
+    return [_field(_object(pod.get("metadata"), "metadata") if whole else pod, "UID", str) or "" for pod in pods]
+
+
 def node_names(node_list: msgspec.Raw | None) -> list[str]:
     items = _field(_object(node_list, "Nodes"), "items", list[msgspec.Raw]) or []
     return [

@@ -62,7 +62,9 @@ def kinds(findings):
         ("prioritize", NAMES, Raw.reply(b"no", 400), ["error prioritize-failed"]),
         ("preempt", VICTIMS, {"NodeNameToMetaVictims": {}}, []),
         ("preempt", VICTIMS, {"NodeNameToVictims": {"a": {}}}, ["error node-form"]),
-        ("preempt", VICTIMS, {"NodeNameToMetaVictims": {"z": {}}}, ["warning unknown-node"]),
+        ("preempt", VICTIMS, {"NodeNameToMetaVictims": {"z": {}}}, ["error no-victims"]),
+        ("preempt", VICTIMS, {"NodeNameToMetaVictims": {"z": {"Pods": [{"UID": "u"}]}}}, ["error unknown-victim"]),
+        ("preempt", VICTIMS, {"NodeNameToMetaVictims": {"a": {"Pods": [{"UID": "v"}]}}}, ["warning unknown-victim"]),
     ],
 )
 def test_a_reply_gets_the_finding_that_it_deserves(local, write, verb, request_, reply, expected):

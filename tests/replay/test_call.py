@@ -165,3 +165,42 @@ def test_what_a_plugin_prints_or_raises_stays_out_of_the_json_and_stays_text(tmp
 )
 def test_bad_input_names_its_cause(words, text, said):
     assert said in complaint("call", *words.split(), "-", *COOL, stdin=text)
+
+
+def on(name, uid, node_name, **fields):
+    manifest = pod(name, node=node_name, **fields)
+    manifest["metadata"]["uid"] = uid
+    return manifest
+
+
+@pytest.mark.parametrize("form", [(), ("--names",)])
+@pytest.mark.parametrize(
+    ("victims", "failure"),
+    [
+        ({"cool": ["u-low"]}, ""),
+        ({"cool": ["u-low", "u-peer"]}, ""),
+        ({"cool": []}, "no-victims"),
+        ({"cool": ["u-low"], "hot": []}, "no-victims"),
+        ({"cool": ["default/low"]}, "unknown-victim"),
+        ({"cool": ["u-far"]}, "unknown-victim"),
+        ({"cool": ["u-done"]}, "unknown-victim"),
+        ({"nowhere": ["u-low"]}, "unknown-victim"),
+    ],
+)
+def test_a_preemption_fails_unless_each_node_has_victims_that_are_on_it(form, victims, failure):
+    done = on("done", "u-done", "cool") | {"status": {"phase": "Succeeded"}}
+    placed = [on("low", "u-low", "cool"), on("peer", "u-peer", "cool", priority=5), on("far", "u-far", "hot"), done]
+    reply = {
+        "NodeNameToMetaVictims": {name: {"Pods": [{"UID": uid} for uid in uids]} for name, uids in victims.items()}
+    }
+    result = ask("preempt", reply, *form, "-o", "json", text=json.dumps([pod("web", priority=5), *placed, *NODES]))
+    said = json.loads(result.stdout)
+    assert (result.exit_code, said["failure"], said["oddities"]) == (int(bool(failure)), failure, [])
+    assert said["consequence"].startswith("Nothing is preempted") == bool(failure)
+
+
+def test_with_only_a_request_an_added_victim_is_said_to_be_unchecked():
+    sent = request("preempt", FULL, "--names")
+    reply = {"NodeNameToMetaVictims": {"cool": {"Pods": [{"UID": "0f0e0d0c-0b0a-4908-8706-050403020100"}]}}}
+    result = ask("preempt", reply, text=json.dumps(sent))
+    assert (result.exit_code, "cannot tell" in " ".join(result.stdout.split())) == (0, True)
