@@ -27,6 +27,20 @@ def is_interrupt(error: BaseException) -> bool:
     return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
 
 
+def text_of(error: BaseException) -> str:
+    """Text that can be stored, even if the error's `__str__`, which a plugin may have written, fails too."""
+    try:
+        return str(error).encode(errors="backslashreplace").decode()
+    except BaseException as failure:
+        if is_interrupt(failure):
+            raise
+        return f"(its __str__ raised {type(failure).__name__})"
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {text_of(error)}"
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """The known word that an unknown one most resembles, or nothing."""
     by_lower = {name.lower(): name for name in known}

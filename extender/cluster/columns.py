@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from extender.cluster.table import Table, padded
+from extender.errors import is_interrupt, summary
 from extender.framework.column import Column
 from extender.framework.nodes import Rows
 from extender.model.node import PodsNotTracked
@@ -57,9 +58,11 @@ class Columns:
                 array[row] = column.coerce(column.function(table.node(row) if column.reads_pods else node, *arguments))
             except PodsNotTracked:
                 raise  # The plugin's mistake, not this node's.
-            except Exception as error:
+            except BaseException as error:
+                if is_interrupt(error):
+                    raise
                 array[row] = None if column.dtype is object else 0
-                failure = f"node(s) had no valid {column.name} ({type(error).__name__}: {error})"
+                failure = f"node(s) had no valid {column.name} ({summary(error)})"
                 if not values.failures:
                     log.warning("%s: %s", node.name, failure)
                 values.failures[row] = failure

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.cluster.table import Table, padded
+from extender.errors import is_interrupt, summary
 from extender.framework.nodes import Rows
 from extender.framework.tally import Tally
 from extender.model.pod import PodInfo
@@ -88,8 +89,10 @@ class Ledger:
                 (key, operator.index(amount), EVERYTHING if key in self._sums else self._selector_of(key))
                 for key, amount in given
             ]
-        except Exception as error:
-            failure = f"node(s) had a pod with no valid {self._tally.name} ({type(error).__name__}: {error})"
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
+            failure = f"node(s) had a pod with no valid {self._tally.name} ({summary(error)})"
             if not self.failures:
                 log.warning("%s: %s", pod, failure)
             if change > 0:

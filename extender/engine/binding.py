@@ -12,6 +12,9 @@ from extender.framework.records import HookRecord, Selection, Verdict
 from extender.framework.status import Code
 from extender.model.node import Node
 
+POST_BIND_SECONDS = 2.0
+"""The pod is bound, so its reply and its record wait no longer. kube-scheduler gives an extender five by default."""
+
 
 class Refused(AttemptError):
     """A plugin turned the pod down after its node was chosen."""
@@ -77,7 +80,8 @@ class Binding:
             self._undo()
             raise Refused("permit", rejection)
 
-    def finish(self) -> None:
+    def finish(self, *, patient: bool = False) -> None:
+        """Only a `patient` caller waits for post_bind however long it takes."""
         self._await_permit()
         try:
             self._run_all("pre_bind", locked=False)
@@ -88,6 +92,12 @@ class Binding:
         with self.cycle.cache.lock:
             self.cycle.cache.pods.finish_binding(self._assumption)
             self._end()
+        if patient:
+            self._post_bind()
+        elif self.cycle.profile.at["post_bind"]:
+            self.cycle.engine.clock.run_within(POST_BIND_SECONDS, self._post_bind)
+
+    def _post_bind(self) -> None:
         for plugin in self.cycle.profile.at["post_bind"]:
             with suppress(AttemptError), self.cycle.running(plugin, "post_bind", locked=False):
                 plugin.post_bind(self.cycle, self.node)

@@ -8,12 +8,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeAlias
+from weakref import WeakSet
+
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
 Task: TypeAlias = Callable[[], object]
 MOST_TASKS = 64
 """At one time, beside the cycle. Further ones wait their turn."""
+_TURN_SECONDS = 0.25
+"""A task that takes longer goes on, but no longer counts. So those that wait or hang cannot starve the others."""
+_STOP_SECONDS = 10.0
 
 
 class Timer:
@@ -37,8 +43,11 @@ class Clock(Protocol):
     def run_async(self, task: Task) -> None:
         """Run a task that may do I/O, soon and outside the caller's locks."""
 
+    def run_within(self, seconds: float, task: Task) -> None:
+        """Run a task now, and leave it to itself if it has not ended in that time."""
+
     def stop(self) -> None:
-        """Finish the tasks of `run_async`, and drop the timers."""
+        """Give the tasks some seconds to finish, and drop the timers."""
 
 
 class _Timers:
@@ -69,7 +78,8 @@ class RealClock:
         self._timers = _Timers()
         self._changed = threading.Condition()
         self._ticker: threading.Thread | None = None
-        self._pool = ThreadPoolExecutor(MOST_TASKS, "tasks")
+        self._pool = ThreadPoolExecutor(MOST_TASKS, "turns")
+        self._tasks: WeakSet[threading.Thread] = WeakSet()
         self._stopped = False
 
     def now(self) -> float:
@@ -81,7 +91,7 @@ class RealClock:
     def call_later(self, seconds: float, task: Task) -> Timer:
         with self._changed:
             if self._ticker is None:
-                self._ticker = threading.Thread(target=self._tick, name="timers", daemon=True)
+                self._ticker = CoreThread(target=self._tick, name="timers", daemon=True)
                 self._ticker.start()
             self._changed.notify()
             return self._timers.add(self.now() + seconds, task)
@@ -89,13 +99,30 @@ class RealClock:
     def run_async(self, task: Task) -> None:
         with self._changed:
             if not self._stopped:
-                self._pool.submit(_logging_failure, task)
+                self._pool.submit(self.run_within, _TURN_SECONDS, task)
+
+    def run_within(self, seconds: float, task: Task) -> None:
+        thread = threading.Thread(target=_logging_failure, args=[task], name="task", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # The system allows no more threads, and the task must not be lost.
+            _logging_failure(task)
+            return
+        with self._changed:
+            self._tasks.add(thread)
+        thread.join(seconds)
 
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
             self._changed.notify()
         self._pool.shutdown()
+        with self._changed:
+            tasks, deadline = list(self._tasks), self.now() + _STOP_SECONDS
+        for thread in tasks:
+            thread.join(deadline - self.now())
+        if left := sum(thread.is_alive() for thread in tasks):
+            log.warning("stopping without %d background tasks, such as post_bind calls, that have not ended", left)
 
     def _tick(self) -> None:
         while True:
@@ -131,6 +158,9 @@ class VirtualClock:
     def run_async(self, task: Task) -> None:
         self.call_later(0, task)
 
+    def run_within(self, seconds: float, task: Task) -> None:
+        task()
+
     def stop(self) -> None:
         self._timers = _Timers()
 
@@ -155,5 +185,5 @@ class VirtualClock:
 def _logging_failure(task: Task) -> None:
     try:
         task()
-    except Exception:
+    except BaseException:
         log.exception("a background task failed")

@@ -5,8 +5,9 @@ from collections.abc import Container
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from extender.engine.guard import AttemptError, PluginCall
+from extender.engine.guard import AttemptError, PluginCall, describe
 from extender.engine.profile import Profile
+from extender.errors import is_interrupt
 from extender.framework.cycle import Cycle, CycleState
 from extender.framework.plugin import Plugin
 from extender.framework.records import HookRecord, Recorder, discard
@@ -46,8 +47,11 @@ class ActiveCycle(Cycle):
         other = ActiveCycle(self.engine, self.pod, self.profile, discard)
         try:
             other.state = self.state.clone()
-        except Exception as error:
-            raise AttemptError(f"the cycle state cannot be copied; give the value a clone() method: {error}") from None
+        except BaseException as error:
+            if is_interrupt(error):
+                raise
+            advice = "give the value a clone() method"
+            raise AttemptError(f"the cycle state cannot be copied; {advice}: {describe(error)}") from None
         other.pre_filtered = dict(self.pre_filtered)
         other.unreadable = {plugin: dict(causes) for plugin, causes in self.unreadable.items()}
         return other

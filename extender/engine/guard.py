@@ -9,7 +9,7 @@ from pathlib import Path
 from time import perf_counter
 from types import TracebackType
 
-from extender.errors import ClusterError, InputError, InvalidPod, is_interrupt
+from extender.errors import ClusterError, InputError, InvalidPod, is_interrupt, summary, text_of
 
 log = logging.getLogger(__name__)
 
@@ -68,12 +68,17 @@ class PluginCall:
 
     def _failure(self, error: BaseException) -> AttemptError:
         """Log the error with the plugin's own part of the traceback, and return it in one line."""
-        notes = (note for note in getattr(error, "__notes__", ()) if note.startswith("on node "))
+        notes = (
+            note for note in vars(error).get("__notes__") or () if type(note) is str and note.startswith("on node ")
+        )
         message = f"plugin {self.plugin} failed in {' '.join([self.hook, *notes])}: {describe(error)}"
         if isinstance(error, AttemptError | InputError | ClusterError):
             log.warning("%s", message)
         else:
-            log.error("%s", message, exc_info=(type(error), error, _from_user_code(error.__traceback__)))
+            try:
+                log.error("%s", message, exc_info=(type(error), error, _from_user_code(error.__traceback__)))
+            except BaseException:  # Formatting a traceback reads the error's attributes, which may be code too.
+                log.error("%s", message)
         return (InvalidPodError if isinstance(error, InvalidPod | InvalidPodError) else AttemptError)(message)
 
 
@@ -91,13 +96,13 @@ def setting_up(failure: str) -> Iterator[None]:
 def describe(error: BaseException) -> str:
     """The error, and the last line of the user's code that it passed through."""
     if isinstance(error, AttemptError | InputError | ClusterError):
-        return str(error)
+        return text_of(error)
     frames = [
         each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_NOT_THE_USERS)
     ]
     own = [each for each in frames if each.filename == frames[0].filename]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f"{summary(error)}{place}"
 
 
 def _from_user_code(trace: TracebackType | None) -> TracebackType | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from extender.engine.guard import setting_up
+from extender.engine.siblings import allow_imports, imports_of
 from extender.errors import InputError, suggestion
 from extender.framework.plugin import HOOKS, Plugin
 
@@ -63,8 +64,9 @@ class Catalog:
             )
             raise InputError(f"there is no plugin named {spec}{hint}")
         module = self._file(folder / Path(source).expanduser()) if source.endswith(".py") else _module(source)
-        if hasattr(module, name):
-            return getattr(module, name)
+        with setting_up(_LOADING):  # A module can have a `__getattr__`.
+            if hasattr(module, name):
+                return getattr(module, name)
         plugins = [key for key, each in vars(module).items() if inspect.isclass(each) and Plugin in each.__mro__[1:]]
         hint = suggestion(name, plugins) or f"; it has {', '.join(plugins) or 'no subclass of extender.Plugin'}"
         raise InputError(
@@ -81,25 +83,19 @@ class Catalog:
             spec = importlib.util.spec_from_file_location(name, path)
             assert spec is not None and spec.loader is not None
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
-            _search_last(path.resolve().parent)
             with setting_up(_LOADING):
+                allow_imports(path.resolve().parent, imports_of(path))
                 spec.loader.exec_module(module)
             self._files[path.resolve()] = module
         return module
 
 
 def _module(name: str) -> ModuleType:
-    _search_last(Path.cwd())
     with setting_up(_LOADING):
+        allow_imports(Path.cwd(), [name])
         try:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
     raise InputError(f"there is no module {name}; for a file, write {name}.py:Class")
-
-
-def _search_last(folder: Path) -> None:
-    """Let a plugin import the modules beside it, without letting them hide installed ones."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

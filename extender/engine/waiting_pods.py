@@ -45,9 +45,9 @@ class Wait:
     def reject(self, plugin: str, message: str) -> None:
         with self._changed:
             if self._timers:
+                self._rejection = Verdict(plugin, Status.unschedulable(message))  # First, since it may raise.
                 while self._timers:
                     self._timers.popitem()[1].cancel()
-                self._rejection = Verdict(plugin, Status.unschedulable(message))
                 self._announce()
 
     def outcome(self) -> Verdict | None:

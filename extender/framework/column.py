@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.errors import InputError
+from extender.errors import InputError, is_interrupt
 from extender.framework.nodes import Nodes
 from extender.model.node import Node
 
@@ -49,18 +49,18 @@ class Column(Generic[T]):
             return subject._table.column_at(subject._rows, self, arguments)
         try:
             return self.function(subject, *arguments)
-        except Exception as error:
+        except BaseException as error:
             vars(error)[_FAILED_READ] = self, subject, arguments
             raise
 
 
-def excuse_column_failure(error: Exception, nodes: Nodes, position: int) -> bool:
+def excuse_column_failure(error: BaseException, nodes: Nodes, position: int) -> bool:
     """If a per-node hook failed in a column of its own node, make that count against the node alone.
 
     Reading the column as a batch is what tells the engine, so both forms of a hook get the same treatment.
     """
     failed, subject, arguments = vars(error).get(_FAILED_READ, (None, None, ()))
-    if failed is None or subject is not nodes[position]:
+    if failed is None or is_interrupt(error) or subject is not nodes[position]:
         return False
     failed(nodes.where(np.array([position])), *arguments)
     return True

@@ -51,7 +51,7 @@ def _filter_each(filter_node: Hook) -> Hook:
         for position, node in enumerate(nodes):
             try:
                 status = filter_node(self, cycle, node)
-            except Exception as error:
+            except BaseException as error:
                 if excuse_column_failure(error, nodes, position):
                     continue
                 error.add_note(f"on node {node.name}")
@@ -85,7 +85,7 @@ def _score_each(score_node: Hook) -> Hook:
                     if isinstance(score, Status):
                         return score
                     raise TypeError(f"it returned {score!r:.60}; return a number")
-            except Exception as error:
+            except BaseException as error:
                 if not excuse_column_failure(error, nodes, position):
                     error.add_note(f"on node {node.name}")
                     raise

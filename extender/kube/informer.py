@@ -15,6 +15,7 @@ from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient, Throttled, patiently
 from extender.model import schema
 from extender.model.objects import Watch
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +91,7 @@ class Informer:
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name=f"watch-{self.kind}", daemon=True).start()
+        CoreThread(target=self._run, name=f"watch-{self.kind}", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()

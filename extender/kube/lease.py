@@ -13,6 +13,7 @@ import msgspec
 from extender.errors import ClusterError
 from extender.kube.client import ApiClient
 from extender.kube.events import CONFLICT, NOT_FOUND, micro_time
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Lease:
         self._withdrawn = False
         self._closed = threading.Event()
         self._changed = threading.Condition()
-        self._thread = threading.Thread(target=self._keep_trying, name="lease", daemon=True)
+        self._thread = CoreThread(target=self._keep_trying, name="lease", daemon=True)
 
     @property
     def held(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 
 from extender.errors import ClusterError
 from extender.kube.client import Throttled
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class WorkQueue:
         self._waiting: OrderedDict[Hashable, Callable[[], object]] = OrderedDict()
         self._busy: set[Hashable] = set()
         self._closed = threading.Event()
-        self._threads = [threading.Thread(target=self._run, name=what, daemon=True) for _ in range(_WRITERS)]
+        self._threads = [CoreThread(target=self._run, name=what, daemon=True) for _ in range(_WRITERS)]
         for thread in self._threads:
             thread.start()
 

@@ -198,7 +198,7 @@ def from_priority(
             for node in nodes:
                 try:
                     scores.append(_number(map_node(pod, meta, calls.node(node)), node.name))
-                except Exception as error:
+                except BaseException as error:
                     error.add_note(f"on node {node.name}")
                     raise
             return scores

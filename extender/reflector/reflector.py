@@ -13,6 +13,7 @@ from extender.reflector.patches import VERDICT, annotation_patch
 from extender.reflector.queue import PodKey, PodQueue, Work
 from extender.reflector.tables import SELECTED_NODE, Tables, parse_tables
 from extender.results import ResultStore
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Reflector:
         self._stores: dict[str, Store] = {}
         self._queue = PodQueue()
         self._recent = RecentVerdicts()
-        self._threads = [threading.Thread(target=self._run, name="reflector", daemon=True) for _ in range(_WRITERS)]
+        self._threads = [CoreThread(target=self._run, name="reflector", daemon=True) for _ in range(_WRITERS)]
 
     def add_result_store(self, store: Store, key: str) -> None:
         """The calls that a ResultStore traces set off writes by themselves. For other results, call `reflect`."""

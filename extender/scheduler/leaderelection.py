@@ -12,6 +12,7 @@ from extender.recording.recorder import Recording
 from extender.scheduler.queueing_hints import QueueHooks
 from extender.scheduler.reporter import Reporter
 from extender.scheduler.scheduler import Scheduler
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class LeaderElector:
         self._recording = recording
         self._lease = lease
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="elector", daemon=True)
+        self._thread = CoreThread(target=self._run, name="elector", daemon=True)
         if lease:
             engine.backend.fence = _fence(lease)
 
@@ -44,9 +45,7 @@ class LeaderElector:
 
     def stop(self) -> None:
         """Returns once the last bind has ended and the lease is free."""
-        self._stopping.set()
-        if self._lease:
-            self._lease.withdraw()
+        self._withdraw()
         if self._thread.is_alive():
             self._thread.join()
 
@@ -60,18 +59,32 @@ class LeaderElector:
             return
         lease.start()
         log.info("standing by for the lease %s as %s", lease.title, lease.identity)
-        while lease.wait_until_held():
-            with self._term():
-                lease.wait_until_lost()
-            if not self._stopping.is_set():
-                log.warning("lost the lease %s; standing by", lease.title)
-        lease.release()
+        try:
+            while lease.wait_until_held():
+                with self._term():
+                    lease.wait_until_lost()
+                if not self._stopping.is_set():
+                    log.warning("lost the lease %s; standing by", lease.title)
+        finally:
+            lease.release()
+
+    def _run_cycles(self, scheduler: Scheduler) -> None:
+        try:
+            scheduler.run()
+        except BaseException:
+            self._withdraw()  # A standby need not wait for this process's restart.
+            raise
+
+    def _withdraw(self) -> None:
+        self._stopping.set()
+        if self._lease:
+            self._lease.withdraw()
 
     @contextmanager
     def _term(self) -> Iterator[None]:
         reporter = Reporter(self._client, self._count)
         scheduler = self.scheduler = Scheduler(self._engine, observer=reporter, recording=self._recording)
-        cycles = threading.Thread(target=scheduler.run, name="cycles", daemon=True)
+        cycles = CoreThread(target=self._run_cycles, args=[scheduler], name="cycles", daemon=True)
         cycles.start()
         log.info("scheduling the pods whose schedulerName is %s", " or ".join(self._engine.profiles))
         yield

@@ -13,8 +13,8 @@ def blueprint(process: Process) -> Blueprint:
 
     @routes.get("/healthz")
     def healthz() -> Response:
-        hang = process.watchdog.hang
-        return error_response(503, hang) if hang else json_response(process.health())
+        failure = process.watchdog.failure()
+        return error_response(503, failure) if failure else json_response(process.health())
 
     @routes.get("/readyz")
     def readyz() -> Response:

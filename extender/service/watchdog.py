@@ -1,4 +1,4 @@
-"""Noticing that the cycle is hung, and saying where."""
+"""Noticing that the cycle is hung or a thread is dead, and saying where."""
 
 import logging
 import sys
@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from extender.engine.engine import Engine
 from extender.model.duration import format_duration
+from extender.threads import CoreThread, deaths
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +73,13 @@ class Watchdog:
         self._census = census
         self._limit = limit
         self._tick = min(max(limit / 4, _SHORTEST_TICK), _LONGEST_TICK)
+        self._earlier_deaths = len(deaths)
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="watchdog", daemon=True)
+        self._thread = CoreThread(target=self._run, name="watchdog", daemon=True)
+
+    def failure(self) -> str:
+        """Why the process should be restarted; empty while it should not."""
+        return "; ".join(deaths[self._earlier_deaths :]) or self.hang
 
     def start(self) -> None:
         self._thread.start()
@@ -111,7 +117,7 @@ class Watchdog:
 
 
 def _culprit_on(stack: _Stack) -> str:
-    """A tally is the only code of a plugin's that runs outside a hook. The stack has its outermost frame first."""
+    """For a plugin's code that runs outside a hook, such as a tally. The stack has its outermost frame first."""
     for frame, _ in stack:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS:
             return f"function {frame.f_code.co_qualname} of {Path(frame.f_code.co_filename).name}"

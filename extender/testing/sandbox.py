@@ -202,14 +202,14 @@ class Sandbox:
     def _finish(self, binding: Binding) -> None:
         def later() -> None:
             try:
-                binding.finish()
+                binding.finish(patient=True)
             except AttemptError as error:
                 self.refusals[binding.cycle.pod.name] = str(error)
 
         if self._clock and binding.wait:
             binding.when_permitted(later)
         else:
-            binding.finish()
+            binding.finish(patient=True)
         self._run_due_tasks()
 
     def _run_due_tasks(self) -> None:
