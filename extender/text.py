@@ -8,6 +8,11 @@ def visible(text: str, keep: str = "") -> str:
     return "".join(each if each.isprintable() or each in keep else repr(each)[1:-1] for each in text)
 
 
+def encodable(text: str) -> str:
+    """With each lone surrogate, which UTF-8 cannot hold, spelt out as an escape."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 

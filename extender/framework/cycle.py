@@ -9,6 +9,7 @@ import msgspec
 from extender.framework.protocols import Cluster
 from extender.framework.records import Note, Recorder
 from extender.model.pod import Pod
+from extender.text import encodable
 
 _REQUIRED: Any = object()
 
@@ -55,7 +56,7 @@ class Cycle:
     def note(self, key: str, value: object) -> None:
         """Record a custom result of this attempt. Text is kept as given, anything else as JSON."""
         text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=_plain).decode()
-        self._record(Note(str(key), str(text)))
+        self._record(Note(encodable(str(key)), encodable(str(text))))
 
 
 def _plain(value: Any) -> object:

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from extender.model.frozen import Value
+from extender.text import encodable
 
 
 class Code(enum.IntEnum):
@@ -41,6 +43,8 @@ class Status(Value, frozen=True):
     def __post_init__(self) -> None:
         if not isinstance(self.reasons, tuple) or not all(isinstance(reason, str) for reason in self.reasons):
             raise TypeError(f"reasons must be strings, as in Status.unschedulable('why'), not {self.reasons!r}")
+        if not all(map(str.isascii, self.reasons)):
+            msgspec.structs.force_setattr(self, "reasons", tuple(map(encodable, self.reasons)))
 
     @staticmethod
     def success() -> "Status":

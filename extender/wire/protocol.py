@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from extender.model.frozen import FrozenDict
+from extender.text import encodable
 
 VERBS = ("filter", "prioritize", "preempt", "bind")
 EXTENDER_NAME = "kube-extender"
@@ -69,7 +70,7 @@ class Reply(NamedTuple):
 
     @staticmethod
     def failed(status: int, failure: Failure, message: str) -> "Reply":
-        return Reply(status, error_reply(message), failure, message)
+        return Reply(status, error_reply(message), failure, encodable(message))
 
     @staticmethod
     def of_error(verb: str, message: str, status: int = 500) -> "Reply":

@@ -1,71 +1,180 @@
-"""Taking likely secrets out of a body before it is stored.
+"""Taking likely secrets out of a call before it is stored: from where a pod holds them, and from text that quotes them.
 
 It works on the bytes, so all else stays exactly as it was sent, and a body that is not valid JSON is covered too.
 """
 
+import json
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
+import msgspec
 import numpy as np
+from cachetools import LRUCache
 
-MARK = b'"[redacted]"'
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.quotes import HIDDEN, Quotes
+from extender.recording.calllog.texts import texts_of, with_texts
+from extender.wire.protocol import EXTENDER_NAME
+
+MARK = f'"{HIDDEN}"'.encode()
 
 _PIECE = 1 << 17
 _LOWER_CASE = 0x20
+_REMEMBERED_BYTES = 8 << 20
+_BYTES_PER_POD = 400
 
 # A string may be cut off by the end of the body.
 _STRING = rb'"(?:[^"\\]++|\\.?)*+(?:"|\Z)'
-_ENV_KEY = re.compile(rb'"[eE][nN][vV]')
-_ENV_LIST = re.compile(rb'"env"\s*+:\s*+\[(?:[^\]"]++|%s)*+' % _STRING, re.I | re.S)
-_VALUE_OR_OTHER_STRING = re.compile(rb'("value"\s*+:\s*+)(?:%s|[-\d][-+.\w]*+)|%s' % (_STRING, _STRING), re.I | re.S)
-_LAST_APPLIED = re.compile(rb'(last-applied-configuration"\s*+:\s*+)%s' % _STRING, re.S)
+_STRINGS = re.compile(_STRING, re.S)
+_LIST_KEY = re.compile(rb'"[eEhH][nNtT][vVtT]')
+_LIST = re.compile(rb'"(?:env|httpHeaders)"\s*+:\s*+\[(?:[^\]"]++|%s)*+' % _STRING, re.I | re.S)
+_ESCAPED_LIST = re.compile(rb'"(?:env|httpHeaders)\\++"\s*+:\s*+\[', re.I)
+_VALUE_OR_OTHER_STRING = re.compile(rb'("value"\s*+:\s*+)(%s|[-\d][-+.\w]*+)|%s' % (_STRING, _STRING), re.I | re.S)
+_KEY_OR_TEXT = re.compile(rb'("host"\s*+:\s*+%s|%s\s*+:)|%s' % (_STRING, _STRING, _STRING), re.I | re.S)
+_COPIES = [
+    (name, re.compile(rb'(%s[-\w]*+"\s*+:\s*+)(%s)' % (re.escape(name), _STRING), re.S))
+    for name in (b"last-applied", b"kapp.k14s.io/original", b"objectset.rio.cattle.io/applied")
+]
+_BEFORE_A_LIST = np.isin(np.arange(256), list(b'\\": \t\r\n'))
+_NOT_TEXT = ("nodes", "nodenames", "nodenametovictims", "nodenametometavictims")
 
 
-def redact(body: bytes) -> bytes:
-    """Replace literal env values and kubectl's copy of the manifest. A body with neither is returned as it is."""
-    return _without_env(_without_applied(body))
+class Redactor:
+    """Safe to use from any thread. A bind request holds no pod, so the secrets of recent pods are remembered."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._recent: LRUCache[tuple[str, str], list[bytes]] = LRUCache(_REMEMBERED_BYTES, _size)
+
+    def __call__(self, call: Call, payload: Payload) -> tuple[Call, Payload]:
+        found: list[bytes] = []
+        request, reply, is_ours = redact(payload.request, found), payload.reply, call.extender == EXTENDER_NAME
+        # The plugins' replies hold no pod, and only the request's nodes, so most need no search.
+        if not is_ours or (found and reply.startswith(b'{"Nodes":{')):
+            reply = redact(reply, found)
+        if not (found := self._with_remembered(call, found)):
+            return call, payload
+        quotes = Quotes(lambda: (value for each in found for value in _values(each)), request)
+        texts = texts_of(call, payload)
+        if is_quoted := quotes.may_be_in("\n".join(texts)) and any(quotes.hidden(each) != each for each in texts):
+            call, payload = with_texts(call, payload, quotes.hidden)
+        if is_quoted or not is_ours:  # What the plugins' replies quote is in the error or the records too.
+            reply = _without_quotes(reply, quotes)
+        if not is_quoted and (request, reply) == (payload.request, payload.reply):
+            return call, payload
+        return call._replace(redacted=True), Payload(request, reply, payload.records)
+
+    def _with_remembered(self, call: Call, found: list[bytes]) -> list[bytes]:
+        if call.verb == "bind":
+            with self._lock:
+                return found + self._recent.get((call.namespace, call.pod), [])
+        if found and call.verb != "preempt" and _size(found) <= _REMEMBERED_BYTES:
+            with self._lock:
+                self._recent[call.namespace, call.pod] = found
+        return found
 
 
-def redact_own_call(request: bytes, reply: bytes) -> tuple[bytes, bytes]:
-    """The plugins' replies hold no pod, and only the request's nodes, so most need no search."""
-    cleaned = _without_applied(request)
-    return _without_env(cleaned), reply if cleaned is request else _without_applied(reply)
+def _size(found: list[bytes]) -> int:
+    return _BYTES_PER_POD + sum(map(len, found))
 
 
-def _without_applied(body: bytes) -> bytes:
-    # Finding one byte is many times faster than finding a word, and most of a long list of names comes after both.
-    if body.find(b"last-applied-configuration", 0, body.rfind(b"/") + 32) < 0:
-        return body
-    return _LAST_APPLIED.sub(lambda found: found[1] + MARK, body)
-
-
-def _without_env(body: bytes) -> bytes:
+def redact(body: bytes, found: list[bytes] | None = None) -> bytes:
+    """Replace env values, header values and copies of the manifest. The JSON that held them is added to `found`."""
+    found = [] if found is None else found
+    body = _without_copies(body, found)
     pieces: list[bytes | memoryview] = []
-    done = 0
-    for start in _possible_env_keys(body):
-        if start >= done and (found := _ENV_LIST.match(body, start)):
-            pieces += [memoryview(body)[done:start], _without_values(found[0])]
-            done = found.end()
-    return b"".join([*pieces, memoryview(body)[done:]]) if pieces else body
+    done, is_nested = 0, False
+    for start in _possible_lists(body):
+        if start >= done and (match := _LIST.match(body, start)):
+            found.append(match[0])
+            pieces += [memoryview(body)[done:start], _without_values(match[0])]
+            done = match.end()
+        elif start >= done and _ESCAPED_LIST.match(body, start):
+            is_nested = True
+    body = b"".join([*pieces, memoryview(body)[done:]]) if pieces else body
+    if not is_nested:
+        return body
+
+    def within(text: str) -> str:
+        return redact(text.encode(errors="surrogatepass"), found).decode(errors="surrogatepass")
+
+    # JSON inside a string: the copy of a tool that is not known by name, or an error that quotes the pod.
+    return _STRINGS.sub(lambda each: _edited(each[0], within) if _ESCAPED_LIST.search(each[0]) else each[0], body)
 
 
-def _possible_env_keys(body: bytes) -> Iterator[int]:
-    """Where `"env` may begin, in any letter case. On megabytes of whole nodes NumPy is the faster by far."""
+def _without_copies(body: bytes, found: list[bytes]) -> bytes:
+    def hide(match: re.Match[bytes]) -> bytes:
+        found.append(match[2])
+        return match[1] + MARK
+
+    # Finding one byte is many times faster than finding a word, and most of a long list of names comes after both.
+    end = body.rfind(b"/") + 32
+    for name, pattern in _COPIES:
+        if body.find(name, 0, end) >= 0:
+            body = pattern.sub(hide, body)
+            end = len(body)
+    return body
+
+
+def _possible_lists(body: bytes) -> Iterable[int]:
+    """Where `"env` or `"httpHeaders` may begin, in any letter case. On megabytes NumPy is the faster by far."""
     end = body.rfind(b"[")
-    if end < _PIECE:
-        yield from (found.start() for found in _ENV_KEY.finditer(body, 0, end))
-        return
-    chars = np.frombuffer(body, np.uint8)
-    for start in range(3, end, _PIECE):
-        at = ((chars[start : start + _PIECE] | _LOWER_CASE) == ord("v")).nonzero()[0] + (start - 3)
-        yield from at[(chars[at] == ord('"')) & ((chars[at + 2] | _LOWER_CASE) == ord("n"))].tolist()
+    if end >= _PIECE:
+        chars = np.frombuffer(body, np.uint8)
+        at = np.concatenate([(chars[i : i + _PIECE] == ord("[")).nonzero()[0] + i for i in range(0, end + 1, _PIECE)])
+        at = at[at > 0] - 1
+        for _ in range(16):  # Back from each bracket to the last letter of its key.
+            if not (between := _BEFORE_A_LIST[chars[at]] & (at > 0)).any():
+                last = chars[at] | _LOWER_CASE
+                starts = np.where(last == ord("v"), at - len("env"), at - len("httpHeaders"))
+                starts = starts[starts >= 0]
+                first = chars[starts + 1] | _LOWER_CASE
+                keep = (chars[starts] == ord('"')) & ((first == ord("e")) | (first == ord("h")))
+                return list(starts[keep].tolist())
+            at -= between
+    return [match.start() for match in _LIST_KEY.finditer(body, 0, end)]
 
 
 @lru_cache(maxsize=8)  # A pod comes with two calls, and the next pod often has the same list.
-def _without_values(env_list: bytes) -> bytes:
-    return _VALUE_OR_OTHER_STRING.sub(_hide_value, env_list)
+def _without_values(entries: bytes) -> bytes:
+    return _VALUE_OR_OTHER_STRING.sub(lambda match: match[1] + MARK if match[1] else match[0], entries)
 
 
-def _hide_value(found: re.Match[bytes]) -> bytes:
-    return found[1] + MARK if found[1] else found[0]
+@lru_cache(maxsize=8)
+def _values(held: bytes) -> list[str]:
+    """The secrets in a list that `redact` found, or in a copy of the manifest."""
+    if _LIST.match(held):
+        return [_text(value) for key, value in _VALUE_OR_OTHER_STRING.findall(held) if key]
+    lists: list[bytes] = []
+    redact(_text(held).encode(errors="surrogatepass"), lists)
+    return [value for each in lists for value in _values(each)]
+
+
+def _without_quotes(reply: bytes, quotes: Quotes) -> bytes:
+    """Keys and node names stay, so that the reply means what it meant."""
+    try:
+        whole = msgspec.json.decode(reply, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return quotes.hidden(reply.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    parts = [reply] if isinstance(whole, list) else [bytes(whole[key]) for key in whole if key.lower() not in _NOT_TEXT]
+    hidden = lru_cache(None)(lambda string: _edited(string, quotes.hidden))  # Thousands of nodes share a reason.
+    for part in parts:
+        if quotes.may_be_in(part.decode(errors="replace")):
+            reply = reply.replace(part, _KEY_OR_TEXT.sub(lambda match: match[1] or hidden(match[0]), part))
+    return reply
+
+
+def _text(value: bytes) -> str:
+    """A JSON string's text. One that is broken, and a number, are taken as they stand."""
+    text = value.decode(errors="replace")
+    try:
+        return str(json.loads(text, strict=False)) if text.startswith('"') else text
+    except ValueError:
+        return text.strip('"').replace('\\"', '"')
+
+
+def _edited(string: bytes, edit: Callable[[str], str]) -> bytes:
+    edited = edit(text := _text(string))
+    return string if edited == text else json.dumps(edited).encode()

@@ -13,8 +13,7 @@ import zstandard
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.database import is_damage, open_for_writing, prepare_file
 from extender.recording.calllog.encoding import encode_payload
-from extender.recording.calllog.redaction import redact, redact_own_call
-from extender.wire.protocol import EXTENDER_NAME
+from extender.recording.calllog.redaction import Redactor
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ class CallLog:
         self.error = ""
         """Why the log cannot be written at present."""
         self._retention = retention or Retention()
-        self._redacting = redacting
+        self._redact = Redactor() if redacting else None
         self._lock = threading.Lock()
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._connection: sqlite3.Connection | None = None
@@ -80,8 +79,8 @@ class CallLog:
     def append(self, call: Call, payload: Payload) -> None:
         """When this returns the call is committed, or its loss has been reported."""
         try:
-            if self._redacting:
-                call, payload = _redacted(call, payload)
+            if self._redact:
+                call, payload = self._redact(call, payload)
             data = encode_payload(payload)
             with self._lock:
                 if self._suspended and not self._was_removed():
@@ -221,9 +220,3 @@ class CallLog:
 
 def _makes_writing_harmful(error: Exception) -> bool:
     return is_damage(error) or isinstance(error, _LongReader)
-
-
-def _redacted(call: Call, payload: Payload) -> tuple[Call, Payload]:
-    given = payload.request, payload.reply
-    cleaned = redact_own_call(*given) if call.extender == EXTENDER_NAME else (redact(given[0]), redact(given[1]))
-    return (call, payload) if cleaned == given else (call._replace(redacted=True), Payload(*cleaned, payload.records))

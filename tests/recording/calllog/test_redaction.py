@@ -4,7 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.recording.calllog.redaction import redact
+from extender import Plugin, Status
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.export import export_lines
+from extender.recording.calllog.redaction import Redactor, redact
 from extender.testing import node
 from tests.support.service import sent_pod
 
@@ -52,3 +55,133 @@ def test_a_node_that_the_plugins_echo_is_redacted_in_the_log_alone(local):
     stored = service.get("/api/v1/calls/1").json
     hidden = [stored[part]["Nodes"]["items"][0]["metadata"]["annotations"] for part in ("request", "reply")]
     assert hidden == [{APPLIED: "[redacted]"}] * 2
+
+
+@pytest.mark.parametrize("padding", [0, 1 << 17])
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": "), (",", ":" + " " * 40)])
+def test_headers_and_other_tools_copies_of_the_manifest_are_hidden(padding, separators):
+    def body(secret, copy):
+        request = {"httpGet": {"httpHeaders": [{"name": "Authorization", "value": secret}]}}
+        container = {"env": [{"value": secret}], "livenessProbe": request, "lifecycle": {"preStop": request}}
+        known = ("kapp.k14s.io/original", "objectset.rio.cattle.io/applied", "banzaicloud.com/last-applied")
+        notes = dict.fromkeys(known, copy) | {"example.com/seen": json.dumps(container), "other": "kept"}
+        return json.dumps({"a": " " * padding, "annotations": notes, "containers": [container]}, separators=separators)
+
+    assert redact(body("Bearer 4711", "H4sI4711").encode()) == body("[redacted]", "[redacted]").encode()
+
+
+def test_a_node_with_an_env_key_is_redacted_in_the_plugins_reply(local):
+    service, odd = local(), node("a") | {"env": [{"name": "A", "value": "hunter2"}]}
+    assert service.call("filter", Pod=sent_pod(), Nodes={"items": [odd]})["Nodes"]["items"] == [odd]
+    assert "hunter2" not in exported(service)
+
+
+SECRETS = ["hunter2", 'hunter2 "<é>" it\'s\n\\', "postgres://app:hunter2-x@db/main", "hunter2" * 80]
+
+
+def holding(*values):
+    manifest = sent_pod()
+    manifest["spec"]["containers"][0]["env"] = [{"name": "A", "value": value} for value in values]
+    return manifest
+
+
+def exported(service):
+    return "".join(export_lines(service.service.calls))
+
+
+def first_value(cycle):
+    return json.loads(cycle.pod.json)["spec"]["containers"][0]["env"][0]["value"]
+
+
+class Raises(Plugin):
+    def filter(self, cycle, node):
+        int(first_value(cycle))
+
+
+class Rejects(Plugin):
+    def filter(self, cycle, node):
+        return Status.unschedulable("no licence", f"tried {first_value(cycle)}")
+
+
+class Notes(Plugin):
+    def pre_filter(self, cycle):
+        cycle.note("seen", {"value": first_value(cycle)})
+        return Status.unresolvable(f"tried {first_value(cycle)!r}")
+
+
+class FailsLate(Plugin):
+    def reserve(self, cycle, node):
+        raise KeyError(first_value(cycle))
+
+
+@pytest.mark.parametrize("secret", SECRETS, ids=range(len(SECRETS)))
+@pytest.mark.parametrize("plugin", [Raises, Rejects, Notes, FailsLate])
+def test_a_value_that_a_plugin_quotes_reaches_kube_scheduler_but_not_the_log(local, plugin, secret):
+    service, manifest = local(node("a"), plugins=[plugin]), holding(secret)
+    reply = service.call("filter", Pod=manifest, NodeNames=["a"])
+    assert "hunter2" in (service.bind(manifest, "a") if plugin is FailsLate else json.dumps(reply))
+    assert "hunter2" not in exported(service)
+    assert all(call.redacted for call in service.service.calls.calls())
+
+
+def stored(reply, *values, verb="filter", error=""):
+    request = json.dumps({"Pod": holding(*values), "NodeNames": ["node-1"]}).encode()
+    call = Call(None, 0, verb, "theirs", "default", "pod", "", 1, 200, 0, error, "")
+    call, payload = Redactor()(call, Payload(request, reply.encode()))
+    return payload.reply.decode(), call.error
+
+
+@pytest.mark.parametrize("secret", SECRETS, ids=range(len(SECRETS)))
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda text: f"cannot use {text}.",
+        lambda text: json.dumps(f"cannot use {text}."),
+        lambda text: json.dumps({"error": f"cannot use {text}."}),
+        lambda text: json.dumps({"NodeNames": [], "FailedNodes": {"node-1": f"cannot use {text}."}}),
+        lambda text: json.dumps([{"Host": "node-1", "Score": 1, "Why": f"cannot use {text}."}]),
+    ],
+)
+@pytest.mark.parametrize("spell", [str, lambda text: repr(text)[1:-1], lambda text: json.dumps(text)[1:-1]])
+def test_a_value_that_an_extender_quotes_is_hidden_and_the_rest_is_kept(secret, shape, spell):
+    assert stored(shape(spell(secret)), secret)[0] == shape("[redacted]")
+
+
+@pytest.mark.parametrize(
+    ("secret", "error", "expected"),
+    [
+        ("postgres://app:pa55word@db", "bad password pa55word", "bad password [redacted]"),
+        ("correct-horse-battery", "bad: correct-horse...", "bad: [redacted]..."),
+        ("correct-horse-battery", "x" * 290 + " correc", "x" * 290 + " [redacted]"),
+        ("x1", "bad pin 'x1'", "bad pin '[redacted]'"),
+        ("1", "0/1 nodes have 1 GPU", "0/1 nodes have 1 GPU"),
+        ("info", "no information", "no information"),
+        ("node-1", "node-1 is full", "node-1 is full"),
+    ],
+)
+def test_a_part_of_a_secret_is_hidden_and_a_chance_likeness_is_not(secret, error, expected):
+    assert stored("{}", secret, error=error)[1] == expected
+
+
+def test_a_value_never_changes_the_keys_and_names_of_a_reply():
+    reply = '{"NodeNames": ["node-1"], "FailedNodes": {"node-2": "full"}, "Error": ""}'
+    assert stored(reply, "node", "Error", "FailedNodes", "node-2")[0] == reply
+    assert stored('[{"Host": "node-1", "Score": 1}]', "node", "Score")[0] == '[{"Host": "node-1", "Score": 1}]'
+
+
+class Garbles(Plugin):
+    def pre_filter(self, cycle):
+        cycle.note("file\udcff", "name\udcff")
+        if cycle.pod.name == "raises":
+            raise ValueError("bad \ud800")
+
+    def filter(self, cycle, node):
+        return Status.unschedulable("bad \ud800")
+
+
+def test_a_lone_surrogate_loses_neither_the_reply_nor_the_call(local):
+    service = local(node("a"), plugins=[Garbles])
+    assert service.call("filter", Pod=sent_pod("rejects"), NodeNames=["a"])["FailedNodes"] == {"a": "bad \\ud800"}
+    assert "ValueError: bad" in service.call("filter", Pod=sent_pod("raises"), NodeNames=["a"])["Error"]
+    assert sorted(call.pod for call in service.service.calls.calls()) == ["raises", "rejects"]
+    assert service.results("rejects")["file\\udcff"] == "name\\udcff"
