@@ -1,20 +1,23 @@
 """Raw JSON calls to an API server. The client's models are far too slow for a whole cluster."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from tempfile import NamedTemporaryFile
+from typing import IO, TypeVar
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
-from extender.documents import parse_documents, read_file
 from extender.errors import ClusterError, InputError
+from extender.kube.credentials import Credential, TokenFile
+from extender.kube.kubeconfig import RestConfig, choose_proxy, read_kubeconfig
 
-TOO_MANY_REQUESTS = 429
+_UNAUTHORIZED, TOO_MANY_REQUESTS = 401, 429
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 60.0
 
 _Result = TypeVar("_Result")
@@ -27,14 +30,26 @@ _KEPT_CONNECTIONS = 128
 class Inconclusive(ClusterError):
     """The request may have been carried out, or may yet be."""
 
+    def __init__(self, message: str, status: int = 0, retry_after: str = "") -> None:
+        super().__init__(message, status)
+        self.seconds = _wait_for(retry_after) if retry_after else 0.0
+
 
 class Throttled(ClusterError):
     """The request was not carried out, and may be sent again after `seconds`."""
 
     def __init__(self, message: str, retry_after: str) -> None:
         super().__init__(message, TOO_MANY_REQUESTS)
-        asked = float(retry_after) if retry_after.isdecimal() else 0
-        self.seconds = min(max(asked, _SHORTEST_WAIT), _LONGEST_WAIT)
+        self.seconds = _wait_for(retry_after)
+
+
+def _wait_for(retry_after: str) -> float:
+    return min(max(float(retry_after) if retry_after.isdecimal() else 0, _SHORTEST_WAIT), _LONGEST_WAIT)
+
+
+def asked_wait(error: Exception) -> float:
+    """The seconds that the API server asked us to stay away, with a 429 or a 5xx."""
+    return error.seconds if isinstance(error, Throttled | Inconclusive) else 0.0
 
 
 def patiently(call: Callable[[], _Result], seconds: float) -> _Result:
@@ -49,51 +64,19 @@ def patiently(call: Callable[[], _Result], seconds: float) -> _Result:
             time.sleep(error.seconds)
 
 
-class TokenFile:
-    """It is read for each call. The `kubernetes` client reads a kubeconfig's only once, and a pod's once a minute."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._token = ""
-        if not self.read():
-            raise InputError(f"{path}: the token file must hold one token and nothing else")
-
-    def read(self) -> str:
-        """While the file is being replaced, and is missing or empty, the last token stands."""
-        with suppress(OSError, ValueError):
-            [self._token] = self._path.read_text("ascii").split()
-        return self._token
-
-
 class ApiClient:
-    def __init__(self, configuration: Any, token_file: TokenFile | None = None) -> None:
-        from kubernetes.client.rest import RESTClientObject
-
-        configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
-        if urlsplit(configuration.host).hostname in ("localhost", "127.0.0.1", "::1"):
-            configuration.proxy = None  # as in kubectl, which never sends loopback traffic to $HTTPS_PROXY
-        self.server: str = configuration.host.rstrip("/")
-        self._configuration = configuration
-        self._token_file = token_file
-        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
+    def __init__(self, config: RestConfig) -> None:
+        config.configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
+        self.server: str = config.configuration.host.rstrip("/")
+        self._config = config
+        self._pool = self._new_pool()
+        self._lock = threading.Lock()
+        self._certificate = ""
+        self._certificate_file: IO[str] | None = None
 
     @staticmethod
-    def from_kubeconfig(path: Path) -> "ApiClient":
-        from kubernetes import client, config
-
-        documents = parse_documents(read_file(path), str(path))
-        if not documents or not isinstance(documents[0], dict) or "clusters" not in documents[0]:
-            raise InputError(f"{path}: not a kubeconfig: it has no `clusters`")
-        configuration = client.Configuration()
-        try:
-            loader = config.kube_config.KubeConfigLoader(documents[0], config_base_path=str(path.absolute().parent))
-            loader.load_and_set(configuration)
-            token_file = _token_file(
-                documents[0], loader.current_context["context"].get("user"), path.absolute().parent
-            )
-        except Exception as error:  # The loader lets out whatever an odd file makes it trip over.
-            raise InputError(f"{path}: not a usable kubeconfig: {error}") from None
-        return ApiClient(configuration, token_file)
+    def from_kubeconfig(path: Path, context: str | None = None) -> "ApiClient":
+        return ApiClient(read_kubeconfig(path, context))
 
     @staticmethod
     def in_cluster() -> "ApiClient":
@@ -106,10 +89,11 @@ class ApiClient:
             config.load_incluster_config(client_configuration=configuration)
         except config.ConfigException as error:
             raise InputError(f"--in-cluster: {error}") from None
-        return ApiClient(configuration, TokenFile(Path(config.incluster_config.SERVICE_TOKEN_FILENAME)))
+        choose_proxy(configuration)
+        return ApiClient(RestConfig(configuration, TokenFile(Path(config.incluster_config.SERVICE_TOKEN_FILENAME))))
 
     def call(self, method: str, path: str, body: object = None, query: Mapping[str, object] | None = None) -> bytes:
-        """One call, never retried. PATCH is a merge patch."""
+        """One call, sent again only after a 401, with renewed credentials. PATCH is a merge patch."""
         with self._translating_errors():
             return self._open(method, path, body, query, CALL_SECONDS, stream=False).data
 
@@ -134,28 +118,64 @@ class ApiClient:
     ) -> urllib3.BaseHTTPResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "kube-extender"}
-        reply = self._pool.urlopen(
-            method,
-            self.server + path + (f"?{urlencode(query)}" if query else ""),
-            body=None if body is None else msgspec.json.encode(body),
-            headers=headers | self._credentials(),
-            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
-            retries=False,
-            redirect=False,
-            preload_content=not stream,
-        )
+
+        def send(credential: Credential | None) -> urllib3.BaseHTTPResponse:
+            return self._pool_for(credential).urlopen(
+                method,
+                self.server + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else msgspec.json.encode(body),
+                headers=self._identity(credential) | headers,
+                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
+                retries=False,
+                redirect=False,
+                preload_content=not stream,
+            )
+
+        source = self._config.credentials
+        reply = send(credential := source.read() if source else None)
+        if reply.status == _UNAUTHORIZED:
+            self._pool.clear()  # A connection keeps the certificate that it began with.
+            if source and (renewed := source.read(credential)) != credential:
+                reply.close()
+                reply = send(renewed)
         if reply.status >= 300:
             message = status_message(reply.data) or f"HTTP {reply.status}"
+            asked = reply.headers.get("Retry-After", "")
             if reply.status == TOO_MANY_REQUESTS:
-                raise Throttled(message, reply.headers.get("Retry-After", ""))
-            raise (Inconclusive if reply.status >= 500 else ClusterError)(message, reply.status)
+                raise Throttled(message, asked)
+            raise (
+                Inconclusive(message, reply.status, asked)
+                if reply.status >= 500
+                else ClusterError(message, reply.status)
+            )
         return reply
 
-    def _credentials(self) -> dict[str, str]:
-        if self._token_file:
-            return {"Authorization": f"Bearer {self._token_file.read()}"}
-        # Asked for each time, since that is when the client renews a token.
-        return {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]}
+    def _identity(self, credential: Credential | None) -> urllib3.HTTPHeaderDict:
+        headers = urllib3.HTTPHeaderDict(self._config.impersonation)
+        if credential is None:
+            settings = self._config.configuration.auth_settings().values()
+            headers.update({auth["key"]: auth["value"] for auth in settings if auth["value"]})
+        elif credential.token:
+            headers["Authorization"] = f"Bearer {credential.token}"
+        return headers
+
+    def _pool_for(self, credential: Credential | None) -> urllib3.PoolManager:
+        """An exec plugin's new certificate needs new connections, and `ssl` takes it only from a file."""
+        pem = f"{credential.client_certificate_data}\n{credential.client_key_data}".strip() if credential else ""
+        with self._lock:
+            if pem != self._certificate:
+                file = self._certificate_file = NamedTemporaryFile("w", suffix=".pem")  # noqa: SIM115
+                print(pem, file=file, flush=True)
+                self._config.configuration.cert_file = file.name if pem else None
+                self._pool.clear()
+                self._pool, self._certificate = self._new_pool(), pem
+            return self._pool
+
+    def _new_pool(self) -> urllib3.PoolManager:
+        from kubernetes.client.rest import RESTClientObject
+
+        pool: urllib3.PoolManager = RESTClientObject(self._config.configuration).pool_manager
+        return pool
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -167,12 +187,6 @@ class ApiClient:
             unsent = isinstance(error, urllib3.exceptions.ConnectTimeoutError)  # A refused connection is one too.
             message = f"no answer from the API server at {self.server}: {error}"
             raise (ClusterError if unsent else Inconclusive)(message) from None
-
-
-def _token_file(kubeconfig: Mapping[str, Any], user_name: str | None, folder: Path) -> TokenFile | None:
-    users = (each.get("user") or {} for each in kubeconfig.get("users") or () if each["name"] == user_name)
-    name = next(users, {}).get("tokenFile")
-    return TokenFile(folder / name) if name else None
 
 
 def status_message(body: bytes) -> str:

@@ -78,11 +78,14 @@ def repeat_event(client: ApiClient, path: str, count: int) -> None:
 def _status_changes(pod: Mapping[str, Any], condition: Mapping[str, str], nominated: str | None) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     status = pod.get("status") or {}
-    if generation := pod["metadata"].get("generation"):
-        condition = {**condition, "observedGeneration": generation}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
     old = conditions.get(condition["type"], {})
-    if any(old.get(key, "") != value for key, value in condition.items()):
+    generation = pod["metadata"].get("generation")
+    # An API server that does not track generations drops the field, so its absence is no change.
+    outdated = old.get("observedGeneration", generation) != generation
+    if outdated or any(old.get(key, "") != value for key, value in condition.items()):
+        if generation:
+            condition = {**condition, "observedGeneration": generation}
         since = old.get("lastTransitionTime") if old.get("status") == condition["status"] else None
         conditions[condition["type"]] = {**condition, "lastTransitionTime": since or micro_time()}
         changes["conditions"] = list(conditions.values())

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from extender.errors import ClusterError
-from extender.kube.client import ApiClient
+from extender.kube.client import ApiClient, asked_wait
 from extender.kube.events import CONFLICT, NOT_FOUND, micro_time
 from extender.threads import CoreThread
 
@@ -75,6 +75,7 @@ class Lease:
 
     def _keep_trying(self) -> None:
         while not self._closed.is_set():
+            pause = self._seconds * _RETRY_SHARE
             try:
                 self._try()
                 self.error = ""
@@ -82,7 +83,8 @@ class Lease:
                 if not (isinstance(error, ClusterError) and error.status == CONFLICT):  # Another was quicker.
                     self.error = str(error)
                     log.warning("the lease %s cannot be taken or renewed: %s", self.title, error)
-            self._closed.wait(self._seconds * _RETRY_SHARE)
+                pause = max(pause, asked_wait(error))
+            self._closed.wait(pause)
         self._give_up()
 
     def _try(self) -> None:

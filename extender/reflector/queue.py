@@ -39,6 +39,7 @@ class PodQueue:
         self._changed = threading.Condition()
         self._work: dict[PodKey, Work] = {}
         self._heap: list[tuple[float, PodKey]] = []
+        self._paused_until = 0.0
 
     def call_began(self, pod: PodKey, verb: str) -> None:
         with self._changed:
@@ -58,8 +59,9 @@ class PodQueue:
         """Block until a pod is due. Once closing, all are due, and None means that none is left."""
         with self._changed:
             while self._heap or not self.closing:
-                if not self._heap or (not self.closing and self._heap[0][0] > time.monotonic()):
-                    self._changed.wait(self._heap[0][0] - time.monotonic() if self._heap else None)
+                left = max(self._heap[0][0], self._paused_until) - time.monotonic() if self._heap else None
+                if left is None or (left > 0 and not self.closing):
+                    self._changed.wait(left)
                     continue
                 due, pod = heapq.heappop(self._heap)
                 if (work := self._work.get(pod)) is None or work.due != due:
@@ -85,6 +87,11 @@ class PodQueue:
             work.taken = False
             if work.disturbed or not self.closing:
                 self._schedule(work, max(work.failures, work.looks))
+
+    def pause(self, seconds: float) -> None:
+        """For every pod, since it is this client that the API server finds too busy."""
+        with self._changed:
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def close(self) -> None:
         with self._changed:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from extender.errors import ClusterError
+from extender.kube.client import asked_wait
 from extender.model.pod import Pod, PodInfo
 from extender.reflector.dedupe import RecentVerdicts, digest, is_dead_end
 from extender.reflector.patches import VERDICT, annotation_patch
@@ -83,6 +84,7 @@ class Reflector:
             except Exception as error:
                 done, work.failures = False, work.failures + 1
                 self.failures += 1
+                self._queue.pause(asked_wait(error))
                 unexpected = not isinstance(error, ClusterError)
                 log.warning("results cannot be put on a pod, and will be retried: %s", error, exc_info=unexpected)
             if done:
