@@ -1,7 +1,9 @@
+import tracemalloc
+
 import pytest
 
 from extender import InputError
-from extender.documents import parse_documents, read_file
+from extender.documents import json_documents, parse_documents, read_file
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_any_unicode_encoding_is_read(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"a: 1\na: 2", "line 2: .*appears twice"),
+        (b"apiVersion: v1\nkind: Pod\napiVersion: v1\nkind: Node", "line 3: .*is a `---` missing"),
         (b"a:\n\tb: 1", "line 2: .*not tabs"),
         (b"a: 1\n{{- if .Values.b }}\nb: 2", "line 2: this is an unrendered template"),
         (b"a: 1\nb: Z\xfcrich", "line 2: not valid UTF-8"),
@@ -44,9 +46,46 @@ def test_any_unicode_encoding_is_read(tmp_path, encoding):
         (b"```yaml\na: 1\n```", "line 1: .*Markdown fence"),
         (b'{"a": [1,\n', "not valid YAML or JSON"),
     ],
-    ids=["repeated key", "tab", "template", "latin-1", "deep", "fence", "cut off"],
+    ids=["two objects", "tab", "template", "latin-1", "deep", "fence", "cut off"],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, data, message):
     (path := tmp_path / "f").write_bytes(data)
     with pytest.raises(InputError, match=message):
         parse_documents(read_file(path), "f")
+
+
+def test_of_a_repeated_key_the_last_value_counts_with_a_warning(caplog):
+    assert parse_documents(b"kind: Pod\nlabels:\n  a: x\n  a: z", "f") == [{"kind": "Pod", "labels": {"a": "z"}}]
+    assert caplog.messages == ["f, line 4: the key a appears twice; the last value counts"]
+
+
+def test_two_items_with_no_dash_between_them_are_refused():
+    with pytest.raises(InputError, match=r"line 4: .*is a `- ` missing"):
+        parse_documents(b"items:\n- kind: Pod\n  metadata: {name: a}\n  kind: Pod\n  metadata: {name: b}", "f")
+
+
+def test_items_may_be_anchored_and_merged():
+    text = b"items: [&a {k: 1}, &b {k: 2, l: 2}, {<<: [*a, *b], m: 3}]"
+    assert parse_documents(text, "f") == [{"items": [{"k": 1}, {"k": 2, "l": 2}, {"k": 1, "l": 2, "m": 3}]}]
+
+
+@pytest.mark.parametrize("use", ["*a", "{*a : 1}", "{<<: *b}"])
+def test_aliases_are_limited_in_bytes(use):
+    text = f"b: &b {{k: &a {'x' * 40_000}}}\nc: [{', '.join([use] * 1000)}]"
+    with pytest.raises(InputError, match="aliases stand for more than 16,000,000 bytes"):
+        parse_documents(text.encode(), "f")
+
+
+def test_a_dump_takes_little_more_memory_than_its_text():
+    data = b"items:\n" + b"- kind: Pod\n  metadata:\n    name: a-pod\n    labels: {app: web, tier: front}\n" * 2000
+    tracemalloc.start()
+    try:
+        json_documents(data, "f")
+        assert tracemalloc.get_traced_memory()[1] < 8 * len(data)
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_long_line_of_braces_is_refused():
+    with pytest.raises(InputError, match="nested more than 200"):
+        parse_documents(b"{{" * 500_000, "f")

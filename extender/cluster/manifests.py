@@ -17,6 +17,7 @@ T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
 
 _SUFFIXES = (".json", ".yaml", ".yml")
+_DEEPEST_LIST = 10
 _NULL = msgspec.Raw(b"null")
 
 
@@ -81,7 +82,7 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
-def _objects(json: msgspec.Raw, origin: str, implied: _Header) -> Iterator[Manifest]:
+def _objects(json: msgspec.Raw, origin: str, implied: _Header, depth: int = 0) -> Iterator[Manifest]:
     opening = bytes(memoryview(json)[:1])
     if opening == b"[":
         header = _Header(kind="List", items=json)
@@ -92,11 +93,13 @@ def _objects(json: msgspec.Raw, origin: str, implied: _Header) -> Iterator[Manif
     kind = header.kind or implied.kind
     name = f" {header.metadata.name}" if header.metadata and header.metadata.name else ""
     if kind.endswith("List") and not name:
+        if depth == _DEEPEST_LIST:
+            raise InputError(f"{origin}: lists of objects are nested more than {_DEEPEST_LIST} levels deep")
         # The API server leaves the kind out of a typed list's items.
         within = _Header(header.api_version, kind.removesuffix("List"))
         items = [] if header.items == _NULL else schema.decode(header.items, list[msgspec.Raw], f"{origin}: items")
         for number, item in enumerate(items, start=1):
-            yield from _objects(item, f"{origin}, item {number}", within)
+            yield from _objects(item, f"{origin}, item {number}", within, depth + 1)
     elif header.items != _NULL and not name:
         raise InputError(f"{origin}: an object with items needs the kind List, not {kind!r}")
     elif kind:

@@ -20,6 +20,8 @@ class NodeTerm(Value, frozen=True):
     labels: Selector = EVERYTHING
     fields: Selector = EVERYTHING
     weight: int = 0
+    defect: str = ""
+    """Why kube-scheduler cannot use it, though an API server may accept it. Such a term matches no node."""
 
     def matches(self, node: Node) -> bool:
         return self.labels.matches(node.labels) and self.fields.matches({NAME_FIELD: node.name})
@@ -34,7 +36,7 @@ class NodeSelector(Value, frozen=True):
         return any(term.matches(node) for term in self.terms)
 
     def __and__(self, labels: Selector) -> "NodeSelector":
-        return NodeSelector(tuple(NodeTerm(term.labels & labels, term.fields) for term in self.terms))
+        return NodeSelector(tuple(msgspec.structs.replace(term, labels=term.labels & labels) for term in self.terms))
 
 
 ANY_NODE = NodeSelector((NodeTerm(),))
@@ -59,7 +61,7 @@ def read_node_affinity(part: schema.NodeAffinity | None, path: str, strict: bool
         return NodeAffinityRules()
     required = part.required_during_scheduling_ignored_during_execution
     preferred = (
-        _term(each.preference, f"{path}.preferredDuringSchedulingIgnoredDuringExecution[{index}]", each.weight)
+        _term(each.preference, f"{path}.preferredDuringSchedulingIgnoredDuringExecution[{index}]", strict, each.weight)
         for index, each in enumerate(part.preferred_during_scheduling_ignored_during_execution or ())
     )
     return NodeAffinityRules(
@@ -75,7 +77,7 @@ def _required(part: schema.NodeTerms, path: str, strict: bool) -> NodeSelector:
     terms, errors = [], []
     for index, term in enumerate(part.node_selector_terms or ()):
         try:
-            terms.append(_term(term, f"{path}.nodeSelectorTerms[{index}]"))
+            terms.append(_term(term, f"{path}.nodeSelectorTerms[{index}]", strict))
         except InputError as error:
             errors.append(error)
     if errors and (strict or not terms):
@@ -83,7 +85,7 @@ def _required(part: schema.NodeTerms, path: str, strict: bool) -> NodeSelector:
     return NodeSelector(tuple(terms))
 
 
-def _term(part: schema.NodeTerm | None, path: str, weight: int = 0) -> NodeTerm:
+def _term(part: schema.NodeTerm | None, path: str, strict: bool, weight: int = 0) -> NodeTerm:
     if weight < 0:
         raise InputError(f"{path}.weight: must not be negative")
     if part is None or not (part.match_expressions or part.match_fields):
@@ -91,8 +93,16 @@ def _term(part: schema.NodeTerm | None, path: str, weight: int = 0) -> NodeTerm:
     for field in part.match_fields or ():
         if field.key != NAME_FIELD or field.operator not in ("In", "NotIn") or len(field.values or ()) != 1:
             raise InputError(f"{path}.matchFields: only {NAME_FIELD} with In or NotIn and one value can be matched")
-    return NodeTerm(
-        read_expressions(part.match_expressions or (), NODE_OPERATORS, f"{path}.matchExpressions"),
-        Selector(tuple(Requirement(each.key, each.operator, each.values or ()) for each in part.match_fields or ())),
-        weight,
+    fields = Selector(
+        tuple(Requirement(each.key, each.operator, each.values or ()) for each in part.match_fields or ())
     )
+    expressions, path = part.match_expressions or (), f"{path}.matchExpressions"
+    try:
+        return NodeTerm(read_expressions(expressions, NODE_OPERATORS, path), fields, weight)
+    except InputError as error:
+        if strict:
+            raise
+        # The API server checks all but whether the one value of Gt or Lt is an integer.
+        rest = (each for each in expressions if each.operator not in ("Gt", "Lt") or len(each.values or ()) != 1)
+        read_expressions(rest, NODE_OPERATORS, path)
+        return NodeTerm(NOTHING, fields, weight, str(error))

@@ -42,19 +42,19 @@ def read_resources(amounts: schema.Amounts | None, path: str) -> Resources:
 
 def read_requests(spec: schema.PodSpec, status: schema.PodStatus) -> tuple[Resources, Resources]:
     """What the pod holds on its node, and the same with the amounts that scoring assumes."""
-    resized = {
-        each.name: each
-        for statuses in (status.container_statuses, status.init_container_statuses)
-        for each in statuses or ()
-        if each.resources
-    }
-    refused = bool(resized) and any(
+    resized = {each.name: each for each in status.container_statuses or () if each.resources}
+    if status.init_container_statuses:
+        sidecars = {each.name for each in spec.init_containers or () if each.restart_policy == "Always"}
+        resized |= {each.name: each for each in status.init_container_statuses if each.name in sidecars}
+    refused = bool(resized or status.resources) and any(
         each.type == "PodResizePending" and each.reason == "Infeasible" for each in status.conditions or ()
     )
+    pooled = spec.resources
     return _requests(
         _demands(spec.containers, resized, refused, "spec.containers"),
         _demands(spec.init_containers, resized, refused, "spec.initContainers"),
-        _items(spec.resources.requests) if spec.resources else (),
+        _resizing(_items(pooled.requests), status, refused) if pooled and pooled.requests else (),
+        _items(pooled.limits) if pooled else (),
         _items(spec.overhead),
     )
 
@@ -67,22 +67,34 @@ def _demands(
         given = container.resources or schema.Resources()
         # The API server fills a missing request in from the limit; a hand-written manifest has not been there.
         wanted = _items(given.limits | (given.requests or {}) if given.limits else given.requests)
-        amounts: tuple[_Amounts, ...] = (wanted,)
-        if (actual := resized.get(container.name)) and actual.resources:
-            held = _items(actual.resources.requests), _items(actual.allocated_resources)
-            amounts = held if refused else (wanted, *held)
+        amounts = _resizing(wanted, actual, refused) if (actual := resized.get(container.name)) else (wanted,)
         demands.append(_Demand(f"{path}[{index}].resources.requests", amounts, container.restart_policy == "Always"))
     return tuple(demands)
 
 
+def _resizing(
+    wanted: _Amounts, status: schema.ContainerStatus | schema.PodStatus, refused: bool
+) -> tuple[_Amounts, ...]:
+    if not status.resources:
+        return (wanted,)
+    held = _items(status.resources.requests), _items(status.allocated_resources)
+    return held if refused else (wanted, *held)
+
+
 @lru_cache(maxsize=4096)
 def _requests(
-    containers: tuple[_Demand, ...], init_containers: tuple[_Demand, ...], pod_level: _Amounts, overhead: _Amounts
+    containers: tuple[_Demand, ...],
+    init_containers: tuple[_Demand, ...],
+    pod_requests: tuple[_Amounts, ...],
+    pod_limits: _Amounts,
+    overhead: _Amounts,
 ) -> tuple[Resources, Resources]:
+    pod_level = _largest(_nanos(amounts, "spec.resources.requests") for amounts in pod_requests)
+    if pod_limits:  # The API server fills missing requests in: from the containers' if they have any, else the limits.
+        summed = {name: each for name, each in _peak(containers, init_containers, {}).items() if name in dict(_ASSUMED)}
+        pod_level = _nanos(pod_limits, "spec.resources.limits") | summed | pod_level
     pooled = {
-        name: amount
-        for name, amount in _nanos(pod_level, "spec.resources.requests").items()
-        if name in ("cpu", "memory") or name.startswith("hugepages-")
+        name: amount for name, amount in pod_level.items() if name in ("cpu", "memory") or name.startswith("hugepages-")
     }
 
     def total(assumed: _Amounts) -> Resources:

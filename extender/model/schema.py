@@ -172,6 +172,8 @@ class PodStatus(Partial, frozen=True):
     conditions: list[Condition] | None = None
     container_statuses: list[ContainerStatus] | None = None
     init_container_statuses: list[ContainerStatus] | None = None
+    resources: Resources | None = None
+    allocated_resources: Amounts | None = None
 
 
 class Pod(Partial, frozen=True):

@@ -18,6 +18,11 @@ _VALUE = re.compile(rf"(?:{_NAME})?")
 _INTEGER = re.compile(r"[+-]?0{0,63}[0-9]{1,19}")
 
 
+def int64(text: str) -> int | None:
+    """As Go's `ParseInt` reads it; None where that fails."""
+    return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
+
+
 class Requirement(Value, frozen=True, order=True, cache_hash=True):
     """One condition on one label."""
 
@@ -36,9 +41,9 @@ class Requirement(Value, frozen=True, order=True, cache_hash=True):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        if value is None or not _INTEGER.fullmatch(value):
+        if value is None or (number := int64(value)) is None:
             return False
-        return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+        return number > int(self.values[0]) if self.operator == "Gt" else number < int(self.values[0])
 
 
 class Selector(Value, frozen=True, cache_hash=True):
@@ -103,7 +108,7 @@ def _requirement(expression: schema.Expression, operators: tuple[str, ...]) -> R
         raise InputError(f"{key} {operator} needs at least one value")
     if operator in ("Exists", "DoesNotExist") and values:
         raise InputError(f"{key} {operator} takes no values")
-    if operator in ("Gt", "Lt") and not (len(values) == 1 and _INTEGER.fullmatch(values[0])):
+    if operator in ("Gt", "Lt") and not (len(values) == 1 and int64(values[0]) is not None):
         raise InputError(f"{key} {operator} needs exactly one integer, not {list(values)}")
     for value in values:
         if not _VALUE.fullmatch(value):

@@ -56,6 +56,9 @@ class NodeAffinity(Plugin):
         yield Status.unresolvable(ERR_REASON_POD).where(~nodes.matching(cycle.pod.required_nodes))
 
     def pre_score(self, cycle: Cycle, nodes: Nodes) -> Status | None:
+        for term in cycle.pod.node_affinity.preferred:
+            if term.defect and term.weight:
+                raise InputError(term.defect)
         return None if cycle.pod.node_affinity.preferred or self._added.preferred else Status.skip()
 
     def score_nodes(self, cycle: Cycle, nodes: Nodes) -> NDArray[np.int64]:

@@ -4,18 +4,19 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import yaml
 
-from extender.documents import parse_documents, starts_as_json
+from extender.documents import PARSER, parse_documents, starts_as_json
 from extender.errors import InputError
 
 Steps = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
 LINE_BREAK = re.compile(r"\r\n?|\n")
 
-_PARSER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NOT_BLANK = re.compile(r"\S")
 _PROPERTIES = re.compile(r"(?:[&!][^\s,\]}]*\s*(?:#.*\s*)*)*")
 _NOT_IN_YAML = re.compile(r"(?<=\\u)[dD](?=[89a-fA-F])|[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 
@@ -39,10 +40,26 @@ class Span:
     def pairs(self) -> list[tuple["Span", "Span"]]:
         return list(zip(self.children[::2], self.children[1::2], strict=True))
 
+    @cached_property
+    def entries(self) -> dict[str | int, tuple["Span", "Span"]]:
+        """A mapping's keys and values, by the key's text. Of a repeated key, the last."""
+        return {key.key_text: (key, value) for key, value in self.pairs()} if self.kind == "mapping" else {}
+
+    @property
+    def key_text(self) -> str:
+        return (self.target or self).text
+
+    def repeated_keys(self) -> Iterator["Span"]:
+        """At any depth: the last of each key that a mapping has more than once."""
+        for span in self.walk():
+            for key, _ in span.pairs() if span.kind == "mapping" else ():
+                if (last := span.entries[key.key_text][0]) is not key and key.text != "<<":
+                    yield last
+
     def child(self, step: str | int) -> "Span | None":
         """The item or value written here, as opposed to one that an alias or `<<` brings in."""
         if self.kind == "mapping":
-            return next((value for key, value in self.pairs() if (key.target or key).text == step), None)
+            return self.entries[step][1] if step in self.entries else None
         return self.children[step] if isinstance(step, int) and step < len(self.children) else None
 
     def nearest(self, steps: Sequence[str | int]) -> "Span":
@@ -68,7 +85,7 @@ class Document:
 def lay_out(text: str, source: str) -> list[Document]:
     """The documents that are a mapping or a list."""
     text = text.replace("\ufeff", "\n", text.startswith("\ufeff"))  # A ConfigMap keeps the mark of the file it holds.
-    values = [each for each in parse_documents(text.encode(), source) if isinstance(each, dict | list)]
+    values = [each for each in parse_documents(text.encode(), source, warn=False) if isinstance(each, dict | list)]
     try:
         if extents := _json_extents(text) if starts_as_json(text.encode()) else []:
             # Stand-ins of the same length for the little that JSON allows and YAML does not.
@@ -84,8 +101,8 @@ def lay_out(text: str, source: str) -> list[Document]:
 
 def _json_extents(text: str) -> list[tuple[int, int]]:
     extents, end = [], 0
-    while text[end:].strip():
-        start = len(text) - len(text[end:].lstrip())
+    while found := _NOT_BLANK.search(text, end):
+        start = found.start()
         try:
             _, end = json.JSONDecoder().raw_decode(text, start)
         except ValueError:
@@ -97,7 +114,7 @@ def _json_extents(text: str) -> list[tuple[int, int]]:
 def _roots(text: str, offset: int, limit: int) -> Iterator[tuple[Span, int, int]]:
     anchors: dict[str, Span] = {}
     parents: list[Span] = []
-    events: Iterator[Any] = yaml.parse(text[offset:limit], _PARSER)
+    events: Iterator[Any] = yaml.parse(text[offset:limit], PARSER)
     for event in events:
         start, end = offset + event.start_mark.index, offset + event.end_mark.index
         if isinstance(event, yaml.DocumentStartEvent):
@@ -146,4 +163,4 @@ def line_end(text: str, position: int) -> int:
 
 
 def line_number(text: str, position: int) -> int:
-    return len(LINE_BREAK.findall(text, 0, position)) + 1
+    return text.count("\n", 0, position) + text.count("\r", 0, position) - text.count("\r\n", 0, position) + 1

@@ -1,25 +1,31 @@
 """Finding scheduler configurations in a file: bare, in a ConfigMap or a List, in YAML or JSON."""
 
+import json
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from extender.documents import read_file, source_name
+from extender.documents import REPEATED_KEY, read_file, source_name
 from extender.errors import InputError, suggestion
 from extender.schedconfig.extenders import ExtenderConfig, parse_extender, spelling
 from extender.schedconfig.layout import Span, Steps, dotted, lay_out, line_number
 from extender.schedconfig.schema import KIND
 
+log = logging.getLogger(__name__)
+
 POLICY = "Policy"
+_MOST_CONFIGS, _MOST_EXTENDERS, _MOST_VALUES, _MOST_BYTES = 100, 100, 5000, 2**20
 _GROUP = "kubescheduler.config.k8s.io/"
 _LOOKS_LIKE_ONE = re.compile(
-    rf"""(?:^|[{{,])[\s-]*["']?(?:kind["']?\s*:\s*["']?{KIND}|(?:urlPrefix|extenders|ExtenderConfigs)["']?\s*:"""
+    rf"""(?:^|[{{,])[ \t\r-]*+["']?(?:kind["']?\s*:\s*["']?{KIND}|(?:urlPrefix|extenders|ExtenderConfigs)["']?\s*:"""
     r"""|predicates["']\s*:)""",
     re.IGNORECASE | re.MULTILINE,
 )
-_TEMPLATE = re.compile(r"\{\{.*\}\}|\{%.*%\}")
+_TEMPLATE = re.compile(r"^(?>.*?\{\{).*\}\}|^(?>.*?\{%).*%\}", re.MULTILINE)
 _RENDER_IT = "this is an unrendered template; render it first, as with `helm template`"
 
 
@@ -55,9 +61,7 @@ class SchedulerConfig:
     def line(self, *steps: str | int) -> int:
         """The file's line for the value at these keys and indexes, or for the nearest one around it."""
         parent = self._span.nearest(steps[:-1])
-        span = self._span.nearest(steps)
-        if parent.kind == "mapping":
-            span = next((key for key, value in parent.pairs() if value is span), span)
+        span = parent.entries[steps[-1]][0] if steps and steps[-1] in parent.entries else self._span.nearest(steps)
         return self._text.line(span.start)
 
     def where(self, *steps: str | int) -> str:
@@ -89,6 +93,8 @@ def extender_entries(values: Mapping[str, Any], origin: str) -> list[Any]:
     entries = values.get(extenders_key(values))
     if not isinstance(entries, list | None):
         raise InputError(f"{origin}: expected a list; start each extender with `- `")
+    if entries and len(entries) > _MOST_EXTENDERS:
+        raise InputError(f"{origin}: there are more than {_MOST_EXTENDERS}, which is the limit")
     return entries or []
 
 
@@ -103,16 +109,20 @@ def read_configs(path: Path) -> list[SchedulerConfig]:
 def find_configs(text: str, source: str) -> list[SchedulerConfig]:
     """Every scheduler configuration in the text; there is at least one. Their extenders are not yet checked."""
     search = _Search(source)
-    configs = list(search.in_text(_Text(text), source, ()))
+    configs = list(islice(search.in_text(_Text(text), source, ()), _MOST_CONFIGS + 1))
+    if len(configs) > _MOST_CONFIGS:
+        raise InputError(f"{source}: it holds more than {_MOST_CONFIGS} scheduler configs, which is the limit")
     if not configs:
         if template := _TEMPLATE.search(text):
             raise InputError(f"{source}, line {line_number(text, template.start())}: {_RENDER_IT}")
         found = ", ".join(search.others[:5]) + (" and more" if search.others[5:] else "") or "no objects"
         raise InputError(f"{source}: no {KIND} or scheduler {POLICY}, bare or in a ConfigMap; found {found}")
-    for config in configs:
-        for steps, value in _walk(config.values, ()):
-            if isinstance(value, str) and _TEMPLATE.search(value):  # Within a string a template is valid YAML.
-                raise InputError(f"{config.where(*steps)}: {_RENDER_IT}")
+    values = ((config, *each) for config in configs for each in _walk(config.values, ()))
+    for config, steps, value in islice(values, _MOST_VALUES):
+        if isinstance(value, str) and _TEMPLATE.search(value):  # Within a string a template is valid YAML.
+            raise InputError(f"{config.where(*steps)}: {_RENDER_IT}")
+    if any(values):
+        raise InputError(f"{source}: its scheduler configs exceed the limit of {_MOST_VALUES:,} values")
     return configs
 
 
@@ -133,10 +143,21 @@ class _Search:
         self._source = source
         self.others: list[str] = []
         """What was there instead, for the message."""
+        self._bytes = 0
 
     def in_text(self, text: _Text, name: str, outer: tuple[Steps, ...]) -> Iterator[SchedulerConfig]:
         for number, document in enumerate(lay_out(text.content, name)):
+            if outer:
+                self._count(document.value)
             yield from self._in_value(document.value, document.root, text, outer, (number,))
+            for key in dict.fromkeys(document.root.repeated_keys()):
+                log.warning(REPEATED_KEY, self._source, text.line(key.start), key.key_text)
+
+    def _count(self, value: object) -> None:
+        """Each text has its own allowance of aliases, and may itself be repeated by one, so the sum needs a limit."""
+        self._bytes += len(json.dumps(value))
+        if self._bytes > _MOST_BYTES:
+            raise InputError(f"{self._source}: its scheduler configs exceed the limit of {_MOST_BYTES:,} bytes")
 
     def _in_value(
         self, value: object, span: Span, text: _Text, outer: tuple[Steps, ...], steps: Steps
@@ -147,11 +168,19 @@ class _Search:
         elif not isinstance(value, dict):
             return
         elif kind := _kind(value):
+            self._count(value)
+            if kind == KIND and (twice := next(span.repeated_keys(), None)):
+                raise InputError(
+                    f"{self._source}, line {text.line(twice.start)}: the key {twice.key_text} appears twice, "
+                    "so kube-scheduler refuses to start; keep one"
+                )
             yield SchedulerConfig(value, kind, self._source, (*outer, steps), text, span)
         elif isinstance(value.get("items"), list):
             yield from self._in_value(value["items"], span.nearest(["items"]), text, outer, (*steps, "items"))
         else:
-            self.others.append(f"{_field(value, 'kind') or 'an object with no kind'} (line {text.line(span.start)})")
+            if not self.others[5:]:
+                kind = _field(value, "kind") or "an object with no kind"
+                self.others.append(f"{kind} (line {text.line(span.start)})")
             if value.get("kind", "ConfigMap") == "ConfigMap" and isinstance(value.get("data"), dict):
                 for key, content in value["data"].items():
                     if isinstance(content, str) and _LOOKS_LIKE_ONE.search(content):
@@ -161,6 +190,7 @@ class _Search:
     def _in_key(
         self, key: str, content: str, span: Span, text: _Text, address: tuple[Steps, ...]
     ) -> Iterator[SchedulerConfig]:
+        self._count(content)
         line = text.line(span.body)
         if span.style == "|" and not text.one_line:
             # Blank lines in front make the parser count lines as the file does.

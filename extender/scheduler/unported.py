@@ -1,43 +1,84 @@
 """Pods that only kube-scheduler can place correctly."""
 
+import logging
+from collections.abc import Container, Iterator
+from typing import Any
+
+from extender.framework.column import column
 from extender.framework.cycle import Cycle
 from extender.framework.events import ClusterEvent
 from extender.framework.plugin import Plugin
 from extender.framework.status import Status
+from extender.model.node import Node
 from extender.model.pod import Pod
+
+log = logging.getLogger(__name__)
 
 _VOLUME_PLUGINS = {
     **dict.fromkeys(("persistentVolumeClaim", "ephemeral"), "VolumeBinding"),
     **dict.fromkeys(("awsElasticBlockStore", "gcePersistentDisk", "iscsi", "rbd"), "VolumeRestrictions"),
 }
+_DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 
 
 def unported_need(pod: Pod) -> str:
     """Which part of the pod needs which unported plugin; empty if none does."""
+    return next(iter(unported_needs(pod)), "")
+
+
+def unported_needs(pod: Pod, device_resources: Container[str] = ()) -> list[str]:
+    """One for each plugin. `device_resources` are the extended resources that a DeviceClass backs."""
+    parts: dict[str, str] = {}
+    for part, plugin in _needs(pod, device_resources):
+        parts.setdefault(plugin, part)
+    return [f"{part} needs {plugin}, which is not ported to kube-extender" for plugin, part in parts.items()]
+
+
+def _needs(pod: Pod, device_resources: Container[str]) -> Iterator[tuple[str, str]]:
     spec = pod.raw.get("spec") or {}
-    needs = [
-        f"volume {volume.get('name')} ({source}) needs {plugin}"
-        for volume in _objects(spec.get("volumes"))
-        for source, plugin in _VOLUME_PLUGINS.items()
-        if volume.get(source) is not None
-    ]
-    needs += [
-        f"resource claim {each.get('name')} needs DynamicResources" for each in _objects(spec.get("resourceClaims"))
-    ]
-    return f"{needs[0]}, which is not ported to kube-extender" if needs else ""
+    for volume in _objects(spec.get("volumes")):
+        for source, plugin in _VOLUME_PLUGINS.items():
+            if volume.get(source) is not None:
+                yield f"volume {volume.get('name')} ({source})", plugin
+    for claim in _objects(spec.get("resourceClaims")):
+        yield f"resource claim {claim.get('name')}", "DynamicResources"
+    for name, amount in pod.requests.items():
+        if amount and (name in device_resources or name.startswith(_DEVICE_CLASS)):
+            yield f"resource {name}, which a DeviceClass backs,", "DynamicResources"
+    for field in ("workloadRef", "schedulingGroup"):
+        if spec.get(field):
+            yield f"spec.{field}", "GangScheduling"
+    if spec.get("hostNetwork") and spec.get("hostUsers") is False:
+        yield "hostNetwork with hostUsers: false", "NodeDeclaredFeatures"
+    for container in _objects(spec.get("initContainers")) + _objects(spec.get("containers")):
+        if any(each.get("action") == "RestartAllContainers" for each in _objects(container.get("restartPolicyRules"))):
+            yield "the restart rule RestartAllContainers", "NodeDeclaredFeatures"
+        if any(each.get("bindMountOptions") for each in _objects(container.get("volumeMounts"))):
+            yield "a mount with bindMountOptions", "NodeDeclaredFeatures"
 
 
 class UnportedPlugins(Plugin):
-    """Keeps a pod pending rather than place it where its volumes or devices may be out of reach."""
+    """Keeps a pod pending rather than place it without the volumes, devices, gang or node features that it needs."""
 
     def events_to_register(self) -> list[ClusterEvent]:
-        return []  # A pod's volumes and claims never change.
+        return []  # These parts of a pod never change.
 
     def pre_filter(self, cycle: Cycle) -> Status | None:
         if need := unported_need(cycle.pod):
             return Status.unresolvable(f"{need}; leave the pod to kube-scheduler, or pass --ignore-unported")
+        for name, amount in cycle.pod.requests.items():
+            # Only a hint, since to be sure would take the right to list DeviceClasses.
+            if amount and "/" in name and not _offers(cycle.cluster.nodes, name).any():
+                log.warning(
+                    "no node offers %s; if a DeviceClass backs it, it needs DynamicResources, which is not ported", name
+                )
         return None
 
 
-def _objects(value: object) -> list[dict[str, object]]:
+@column(reads_pods=False)
+def _offers(node: Node, resource: str) -> bool:
+    return node.allocatable[resource] > 0
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

@@ -8,7 +8,7 @@ import msgspec
 
 from extender.cluster.admission import Admission
 from extender.cluster.manifests import Manifest
-from extender.errors import blaming
+from extender.errors import InputError, blaming
 from extender.model import schema
 from extender.model.pod import PodInfo
 from extender.model.selectors import read_selector
@@ -28,6 +28,10 @@ WORKLOADS: dict[str, type[Workload]] = {
     "Job": Job,
     "DaemonSet": DaemonSet,
 }
+
+MOST_NEW_PODS = 150_000
+"""The largest cluster that Kubernetes supports."""
+MOST_NEW_BYTES = 200_000_000
 
 _Share = Count | Annotated[str, msgspec.Meta(pattern=r"^\d{1,3}%$")]
 
@@ -56,10 +60,8 @@ class Controllers:
             self._by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
             if workload.entry.replaced:
                 self._shrink(workload)
-            # A live cluster's controllers have made what they can. Only new nodes give them more to do.
-            if not workload.entry.live or isinstance(workload, DaemonSet):
-                for member in workload.missing():
-                    self._enrol(member, workload)
+        # A live cluster's controllers have made what they can. Only new nodes give them more to do.
+        self._grow([each for each in self._workloads if not each.entry.live or isinstance(each, DaemonSet)])
 
     def workload_of(self, pod: PodInfo) -> str:
         return str(self._by_pod.get(pod.uid, ""))
@@ -87,6 +89,25 @@ class Controllers:
             self.removals.append(Removal(pod, f"{workload} {why}"))
         gone = {pod.uid for pod in leaving}
         workload.pods = [pod for pod in workload.pods if pod.uid not in gone]
+
+    def _grow(self, workloads: list[Workload]) -> None:
+        """Each first makes one pod, which shows what the rest would cost."""
+        pods = size = 0
+        started = []
+        for workload in workloads:
+            shortfall, members = workload.shortfall, workload.missing()
+            if first := next(members, None):
+                pods, size = pods + shortfall, size + shortfall * len(first.manifest.json)
+                if pods > MOST_NEW_PODS or size > MOST_NEW_BYTES:
+                    raise InputError(
+                        f"{workload.entry.manifest.origin}: with its {shortfall:,} pods, the workloads exceed "
+                        f"a simulation's limit of {MOST_NEW_PODS:,} new pods or {MOST_NEW_BYTES // 10**6} MB of them"
+                    )
+                self._enrol(first, workload)
+                started.append((workload, members))
+        for workload, members in started:
+            for member in members:
+                self._enrol(member, workload)
 
     def _enrol(self, member: Member, workload: Workload) -> None:
         self._state.members[str(member.pod)] = member

@@ -22,12 +22,22 @@ class DaemonSet(Workload):
     def surplus(self) -> Sequence[PodInfo]:
         return ()
 
+    @property
+    def shortfall(self) -> int:
+        return len(self._unserved)
+
     def missing(self) -> Iterator[Member]:
+        return map(self._pinned, self._unserved)
+
+    @cached_property
+    def _unserved(self) -> list[str]:
         served = {_node_of(pod) for pod in self.pods if not pod.finished}
-        for entry, node in self._state.nodes.items():
+        return [
+            node.name
+            for entry, node in self._state.nodes.items()
             # A live DaemonSet has seen to the live nodes already.
-            if node.name not in served and not (entry.live and self.entry.live) and self._suits(node):
-                yield self._pinned(node.name)
+            if node.name not in served and not (entry.live and self.entry.live) and self._suits(node)
+        ]
 
     def successor(self, victim: PodInfo) -> Member | None:
         return self._pinned(victim.node_name)

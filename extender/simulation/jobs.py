@@ -52,12 +52,8 @@ class Job(Workload):
             return super().missing()
         running = {pod.labels.get(_INDEX) for pod in self.active}
         done = [*_ranges(self._status.completed_indexes), *_ranges(self._status.failed_indexes)]
-        indexes = (
-            str(index)
-            for index in range(self.spec.completions or 1)
-            if str(index) not in running and not any(index in each for each in done)
-        )
-        return map(self._indexed, islice(indexes, max(self.wanted - len(self.active), 0)))
+        indexes = (str(index) for index in _outside(done, self.spec.completions or 1) if str(index) not in running)
+        return map(self._indexed, islice(indexes, self.shortfall))
 
     def successor(self, victim: PodInfo) -> Member | None:
         return self._indexed(victim.labels[_INDEX]) if _INDEX in victim.labels else super().successor(victim)
@@ -88,3 +84,12 @@ def _ranges(text: str | None) -> list[range]:
     """From text such as `1,3-5`."""
     bounds = [part.split("-") for part in (text or "").split(",") if part]
     return [range(int(each[0]), int(each[-1]) + 1) for each in bounds]
+
+
+def _outside(ranges: list[range], end: int) -> Iterator[int]:
+    """The numbers below `end` that are in none of the ranges."""
+    start = 0
+    for each in sorted(ranges, key=lambda each: each.start):
+        yield from range(start, min(each.start, end))
+        start = max(start, each.start, each.stop)
+    yield from range(start, end)

@@ -24,7 +24,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_CLUSTER_WIDE = (Watch("Node"), Watch("Namespace"), Watch("PriorityClass"), Watch("RuntimeClass", "node.k8s.io/v1"))
+_CLUSTER_WIDE = (
+    *map(Watch, ("Node", "Namespace", "PriorityClass")),
+    Watch("RuntimeClass", "node.k8s.io/v1"),
+    Watch("DeviceClass", "resource.k8s.io/v1"),
+)
 _NAMESPACED = (
     *map(Watch, ("Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")),
     Watch("PodDisruptionBudget"),
@@ -89,6 +93,7 @@ class Objects:
         self._watched = watched
         self._entries: dict[str, dict[tuple[str, str], StoredObject]] = defaultdict(dict)
         self._positions = count()
+        self._names: dict[tuple[str, str, str], Iterator[str]] = {}
         for manifests, is_live in ((live, True), (files, False)):
             for manifest in manifests:
                 with blaming(manifest.origin):
@@ -110,7 +115,9 @@ class Objects:
         if not (name := metadata.name):
             if not metadata.generate_name:
                 raise InputError("metadata.name: is missing")
-            name = next(each for each in generated_names(metadata.generate_name) if (namespace, each) not in entries)
+            prefix = metadata.generate_name
+            names = self._names.setdefault((manifest.kind, namespace, prefix), generated_names(prefix))
+            name = next(each for each in names if (namespace, each) not in entries)
             named = msgspec.json.decode(manifest.json)
             named["metadata"]["name"] = name
             manifest = rewritten(manifest, named)
@@ -197,7 +204,8 @@ def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Iterator[Manif
         except ClusterError as error:
             if kind in ("Node", "Pod") or error.status not in (_FORBIDDEN, _NOT_FOUND):
                 raise InputError(f"the cluster's {kind} objects cannot be listed: {error}") from None
-            missing.append(kind)
+            if (kind, error.status) != ("DeviceClass", _NOT_FOUND):  # Before 1.34 there is no such kind.
+                missing.append(kind)
         else:
             yield from (Manifest(watch.group_version, kind, item, f"{client.server}: {kind}") for item in items)
     if missing:

@@ -83,7 +83,7 @@ class Simulation(Observer):
         self._budgets = [Budget(each, by_namespace[each.namespace]) for each in objects.of_kind("PodDisruptionBudget")]
         self._engine = make_engine(profiles, self._manifests(objects), clock=VirtualClock())
         self._cluster = self._engine.memory
-        warn_of_doubts(self._state, self._controllers, self._engine.profiles)
+        warn_of_doubts(objects, self._state, self._controllers, self._engine.profiles)
         self._placements: dict[str, Placement] = {}
         self._victims: list[Victim] = []
         self._gone: set[str] = set()

@@ -7,6 +7,7 @@ import msgspec
 
 from extender.errors import InputError
 from extender.model.pod import PodInfo
+from extender.model.selectors import int64
 from extender.simulation.initial_state import Member
 from extender.simulation.objects import suffix_from
 from extender.simulation.workload import Workload
@@ -18,12 +19,16 @@ class StatefulSet(Workload):
     """All ordinals are tried at once, so that each gets an answer. A terminating pod still holds its name."""
 
     def surplus(self) -> Sequence[PodInfo]:
-        return [pod for pod in self.active if pod.name not in self._ordinals]
+        return [pod for pod in self.active if not self._is_wanted(pod.name)]
+
+    @property
+    def shortfall(self) -> int:
+        return self.wanted - sum(self._is_wanted(pod.name) for pod in self.pods if not pod.finished)
 
     def missing(self) -> Iterator[Member]:
         held = {pod.name for pod in self.pods if not pod.finished}
-        for name in self._ordinals:
-            if name not in held:
+        for ordinal in self._ordinals:
+            if (name := f"{self.entry.name}-{ordinal}") not in held:
                 holder = self._state.members.get(f"{self.entry.namespace}/{name}")
                 if holder and not holder.pod.finished:
                     origin = self.entry.manifest.origin
@@ -31,15 +36,19 @@ class StatefulSet(Workload):
                 yield self._replica(name)
 
     def successor(self, victim: PodInfo) -> Member | None:
-        return self._replica(victim.name) if victim.name in self._ordinals else None
+        return self._replica(victim.name) if self._is_wanted(victim.name) else None
 
     def _may_adopt(self, pod: PodInfo) -> bool:
         return pod.name.rpartition("-")[0] == self.entry.name and super()._may_adopt(pod)
 
     @cached_property
-    def _ordinals(self) -> dict[str, int]:
+    def _ordinals(self) -> range:
         first = self.spec.ordinals.start if self.spec.ordinals else 0
-        return {f"{self.entry.name}-{ordinal}": ordinal for ordinal in range(first, first + self.wanted)}
+        return range(first, first + self.wanted)
+
+    def _is_wanted(self, name: str) -> bool:
+        ordinal = int64(name.rpartition("-")[2])
+        return ordinal is not None and ordinal in self._ordinals and name == f"{self.entry.name}-{ordinal}"
 
     @cached_property
     def _labels(self) -> dict[str, str]:
@@ -47,7 +56,7 @@ class StatefulSet(Workload):
         return {_HASH: next((pod.labels[_HASH] for pod in reversed(self.active) if _HASH in pod.labels), fresh)}
 
     def _replica(self, name: str) -> Member:
-        labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(self._ordinals[name])}
+        labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": name.rpartition("-")[2]}
         claims = [each.metadata.name for each in self.spec.volume_claim_templates or ()]
         volumes = [{"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}"}} for claim in claims]
         own = self._admitted.raw["spec"].get("volumes") or ()

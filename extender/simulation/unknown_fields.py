@@ -1,7 +1,8 @@
 """Fields that Kubernetes does not know. A misspelt `requests` would otherwise make a pod fit anywhere, unnoticed."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -27,7 +28,7 @@ _FIELDS = {
         nodeName hostNetwork hostPID hostIPC shareProcessNamespace securityContext imagePullSecrets hostname subdomain
         affinity schedulerName tolerations hostAliases priorityClassName priority dnsConfig readinessGates
         runtimeClassName enableServiceLinks preemptionPolicy overhead topologySpreadConstraints setHostnameAsFQDN os
-        hostUsers schedulingGates resourceClaims resources hostnameOverride""",
+        hostUsers schedulingGates resourceClaims resources hostnameOverride workloadRef schedulingGroup""",
     "container": """name image command args workingDir ports envFrom env resources resizePolicy restartPolicy
         restartPolicyRules volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle
         terminationMessagePath terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty""",
@@ -46,31 +47,35 @@ _BELOW = {
     },
     "container": {"resources": "resources"},
 }
+_MOST_WARNINGS = 20
 _READ_IN_FULL = {"affinity": schema.Affinity, "topologySpreadConstraints": list[schema.SpreadConstraint]}
 
 
 def warn_of_unknown_fields(raw: Mapping[str, Any], spec_shape: str, origin: str) -> None:
     """Only a warning, since a later Kubernetes may know them. `spec_shape` is `pod`, `node` or `workload`."""
-    _check(raw, "object", f"{origin}: ")
-    _check(raw.get("spec"), spec_shape, f"{origin}: spec.")
+    found = chain(_unknown(raw, "object", f"{origin}: "), _unknown(raw.get("spec"), spec_shape, f"{origin}: spec."))
+    for warning in islice(found, _MOST_WARNINGS):
+        log.warning("%s", warning)
+    if any(found):
+        log.warning("%s has more unknown fields than these %d", origin, _MOST_WARNINGS)
 
 
-def _check(value: object, shape: str, path: str) -> None:
+def _unknown(value: object, shape: str, path: str) -> Iterator[str]:
     if isinstance(value, list):
         for index, each in enumerate(value):
-            _check(each, shape, f"{path[:-1]}[{index}].")
+            yield from _unknown(each, shape, f"{path[:-1]}[{index}].")
     elif isinstance(value, dict):
         known = _FIELDS[shape].split()
         for key, inner in value.items():
             if key not in known:
-                log.warning("%s%s: unknown field%s", path, key, suggestion(key, known))
+                yield f"{path}{key}: unknown field{suggestion(key, known)}"
             elif below := _BELOW.get(shape, {}).get(key):
-                _check(inner, below, f"{path}{key}.")
+                yield from _unknown(inner, below, f"{path}{key}.")
             elif key in _READ_IN_FULL:
-                _compare(inner, _READ_IN_FULL[key], path + key)
+                yield from _skipped(inner, _READ_IN_FULL[key], path + key)
 
 
-def _compare(given: object, shape: Any, path: str) -> None:
+def _skipped(given: object, shape: Any, path: str) -> Iterator[str]:
     try:
         read = msgspec.to_builtins(msgspec.convert(given, shape))
     except msgspec.ValidationError:
@@ -78,4 +83,4 @@ def _compare(given: object, shape: Any, path: str) -> None:
     try:
         schema.refuse_unknown_fields(given, read, path)
     except InputError as error:
-        log.warning("%s", error)
+        yield str(error)

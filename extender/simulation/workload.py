@@ -17,9 +17,8 @@ from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import KINDS, StoredObject, generated_names, new_manifest, uid_from
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 
-MOST_REPLICAS = 500_000
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
-_Replicas: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MOST_REPLICAS)]
+_Replicas: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class _Template(schema.Partial, frozen=True):
@@ -101,8 +100,13 @@ class Workload:
         """The pods that a smaller size removes, pending ones first."""
         return sorted(self.active, key=lambda pod: (not pod.node_name, pod.start_time, pod.name))[self.wanted :]
 
+    @property
+    def shortfall(self) -> int:
+        """How many pods `missing` will make, known without making them."""
+        return max(self.wanted - len(self.active), 0)
+
     def missing(self) -> Iterator[Member]:
-        return (self._make(name) for name in islice(self._names, max(self.wanted - len(self.active), 0)))
+        return (self._make(name) for name in islice(self._names, self.shortfall))
 
     def successor(self, victim: PodInfo) -> Member | None:
         return self._make(next(self._names))

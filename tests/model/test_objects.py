@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from extender import HostPort, InputError, Node, Pod, Watch
+from extender import HostPort, InputError, Node, Pod, Requirement, Taint, Toleration, Watch
 from extender.testing import node, pod
 
 
@@ -24,6 +24,52 @@ def container(cpu, **more):
 )
 def test_a_pod_requests_the_most_that_runs_at_once(spec, millicores):
     assert Pod.parse(pod(**spec)).requests["cpu"] == millicores
+
+
+def parsed(spec, status=None):
+    return Pod.parse({"metadata": {"name": "p"}, "spec": spec, "status": status})
+
+
+@pytest.mark.parametrize(("containers", "millicores"), [([{}], 3000), ([container("1"), {}], 1000)])
+def test_pod_level_limits_fill_the_requests_in_as_an_api_server_does(containers, millicores):
+    made = parsed({"containers": containers, "resources": {"limits": {"cpu": "3"}}})
+    assert made.requests["cpu"] == made.scoring_requests["cpu"] == millicores
+
+
+INFEASIBLE = {"conditions": [{"type": "PodResizePending", "reason": "Infeasible"}]}
+INIT_STATUS = {"initContainerStatuses": [container("3", name="i")]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "millicores"),
+    [
+        ({"initContainers": [container("1", name="i")]}, INIT_STATUS, 1000),
+        ({"initContainers": [container("1", name="i", restartPolicy="Always")]}, INIT_STATUS, 3000),
+        (container("1"), container("3"), 3000),
+        (container("1"), container("1", allocatedResources={"cpu": "2"}), 2000),
+        (container("4"), container("3"), 4000),
+        (container("4"), container("3") | INFEASIBLE, 3000),
+        ({"containers": [container("1")]}, container("3"), 1000),
+    ],
+)
+def test_during_a_resize_a_sidecar_or_a_pod_holds_the_most_that_it_may_have(spec, status, millicores):
+    assert parsed(spec, status).requests["cpu"] == millicores
+
+
+@pytest.mark.parametrize(
+    ("operator", "own", "tainted", "tolerates"),
+    [
+        *[("Gt", "900", "950", True), ("Gt", "950", "950", False), ("Lt", "900", "950", False)],
+        *[("Lt", "0", "-1", True), ("Gt", "1", "high", False), ("Gt", "1", "", False), ("Gt", "1", "02", False)],
+        *[("Gt", "+1", "2", False), ("Gt", "1", str(2**63), False)],
+    ],
+)
+def test_a_toleration_compares_plain_64_bit_integers(operator, own, tainted, tolerates):
+    assert Toleration("sla", operator, own).tolerates(Taint("sla", tainted)) is tolerates
+
+
+def test_a_label_beyond_64_bits_is_greater_than_nothing():
+    assert [Requirement("a", "Gt", ("1",)).accepts(str(each)) for each in (2**63 - 1, 2**63)] == [True, False]
 
 
 def test_scoring_assumes_amounts_for_a_container_that_asks_for_none():

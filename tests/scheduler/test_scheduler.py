@@ -196,6 +196,13 @@ def test_live_a_slow_bind_and_many_waiting_pods_hold_up_no_other_and_stop_frees_
         ({"volumes": [{"name": "v", "iscsi": {}}]}, "volume v (iscsi) needs VolumeRestrictions"),
         ({"resource_claims": [{"name": "gpu"}]}, "resource claim gpu needs DynamicResources"),
         ({"volumes": [{"name": "v", "emptyDir": {}, "ephemeral": None}]}, ""),
+        ({"scheduling_group": {"podGroupName": "g"}}, "spec.schedulingGroup needs GangScheduling"),
+        ({"workload_ref": {"name": "w"}}, "spec.workloadRef needs GangScheduling"),
+        ({"host_network": True, "host_users": False}, "hostNetwork with hostUsers: false needs NodeDeclaredFeatures"),
+        ({"init_containers": [{"restartPolicyRules": [{"action": "RestartAllContainers"}]}]}, "the restart rule"),
+        ({"containers": [{"volumeMounts": [{"bindMountOptions": ["noexec"]}]}]}, "a mount with bindMountOptions"),
+        ({"containers": [{"resources": {"limits": {"deviceclass.resource.kubernetes.io/gpu": 1}}}]}, "resource dev"),
+        ({"host_network": True, "containers": [{"restartPolicyRules": [{"action": "Restart"}]}]}, ""),
         ({"volumes": "odd"}, ""),
     ],
 )

@@ -190,7 +190,7 @@ def test_the_rest_of_a_chart_passes_in_silence(caplog):
         (node("b", memory="8GB"), "Node b: status.allocatable.memory: '8GB' is not a quantity"),
         (workload("Deployment", "web", replicas="3"), "Deployment web: spec.replicas: Expected `int"),
         (workload("Deployment", "web", replicas=-1), "Deployment web: spec.replicas: Expected `int` >= 0"),
-        (workload("Deployment", "web", replicas=10**9), "Deployment web: spec.replicas: Expected `int` <="),
+        (workload("Deployment", "web", replicas=10**9), "Deployment web: with its 1,000,000,000 pods"),
         (workload("Job", "job", {"memory": "1 GB"}), "Job job: spec.template.spec.containers[0].resources.requests.m"),
         (workload("Job", "job", {"labels": {"v": 1}}), "Job job: spec.template.metadata.labels"),
         (workload("Deployment", "web", selector={"app": "web"}), "Deployment web: spec.selector: needs matchLabels"),

@@ -1,0 +1,85 @@
+"""Input that is odd, costly, or from a later Kubernetes."""
+
+import pytest
+
+from extender import InputError
+from extender.scheduler import UnportedPlugins
+from extender.testing import node, nodes, pod
+from tests.support.workloads import nodes_of, simulate, thing, tried, workload
+
+GPU = {"containers": [{"name": "c", "resources": {"limits": {"example.com/gpu": 1}}}]}
+
+
+def greater_than(*values):
+    return {"matchExpressions": [{"key": "g", "operator": "Gt", "values": list(values)}]}
+
+
+def requiring(term):
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+
+
+@pytest.mark.parametrize("value", ["x", "7.5", "-1", str(2**63)])
+def test_gt_with_no_usable_integer_matches_no_node_and_the_other_pods_go_on(value, caplog):
+    outcome = simulate(node("a", {"g": "9"}), pod("odd", affinity=requiring(greater_than(value))), pod("plain"))
+    assert nodes_of(outcome) == {"odd": None, "plain": "a"}
+    assert "didn't match Pod's node affinity" in outcome.pending[0].message
+    assert "the term matches no node" in caplog.text
+
+
+def test_gt_with_two_values_is_refused_as_by_an_api_server():
+    with pytest.raises(InputError, match="exactly one integer"):
+        simulate(node("a"), pod(affinity=requiring(greater_than("1", "2"))))
+
+
+def test_a_preference_with_no_usable_integer_fails_only_when_there_are_nodes_to_score():
+    preferred = [{"weight": 1, "preference": greater_than("x")}]
+    odd = pod(affinity={"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}})
+    assert not simulate(node("a"), odd).pending
+    assert "failed in pre_score" in simulate(*nodes(2), odd).pending[0].message
+
+
+def test_each_unported_feature_that_a_pod_needs_is_named(caplog):
+    devices = thing("DeviceClass", "gpu", spec={"extendedResourceName": "example.com/gpu"})
+    simulate(node("a"), devices, pod(scheduling_group={"podGroupName": "g"}, **GPU))
+    assert "example.com/gpu, which a DeviceClass backs, needs DynamicResources" in caplog.text
+    assert "spec.schedulingGroup needs GangScheduling" in caplog.text
+
+
+@pytest.mark.parametrize("offered", [0, 1])
+def test_the_scheduler_says_when_a_resource_could_only_come_from_a_device_class(offered, caplog):
+    machine = node("a")
+    machine["status"]["allocatable"]["example.com/gpu"] = offered
+    simulate(machine, pod(**GPU), plugins=[UnportedPlugins])
+    assert ("no node offers example.com/gpu" in caplog.text) == (not offered)
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"), [("Deployment", "replicas"), ("StatefulSet", "replicas"), ("Job", "parallelism")]
+)
+def test_the_limit_on_new_pods_is_for_all_workloads_together(kind, size):
+    with pytest.raises(InputError, match=f"{kind} w1: .*limit of 150,000 new pods"):
+        simulate(node("a"), *(workload(kind, f"w{number}", **{size: 100_000}) for number in range(10)))
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "DaemonSet"])
+def test_new_pods_are_limited_in_bytes(kind):
+    with pytest.raises(InputError, match="200 MB"):
+        simulate(*nodes(250), workload(kind, "big", {"hostname": "x" * 10**6}, replicas=250))
+
+
+def test_a_job_skips_its_finished_indexes_without_counting_through_them():
+    status = {"completedIndexes": "0-5,7-1999999990", "failedIndexes": "3,1999999992"}
+    job = workload("Job", "job", status=status, completionMode="Indexed", completions=2 * 10**9, parallelism=3)
+    indexes = [each.labels["batch.kubernetes.io/job-completion-index"] for each in tried(node("a"), job).values()]
+    assert indexes == ["6", "1999999991", "1999999993"]
+
+
+def test_only_the_first_of_many_unknown_fields_are_named(caplog):
+    simulate(node("a"), pod(**{f"k{number}": 1 for number in range(100)}))
+    assert len(caplog.messages) == 21
+    assert caplog.messages[-1].endswith("Pod pod has more unknown fields than these 20")
+
+
+def test_lists_within_lists_are_limited():
+    with pytest.raises(InputError, match="nested more than 10 levels"):
+        simulate([[[[[[[[[[node("a")]]]]]]]]]])
