@@ -22,11 +22,13 @@ Args: TypeAlias = Mapping[str, Any] | bytes
 class Extender:
     """Takes an entry of a scheduler configuration's `extenders`. The four verbs raise ExtenderError on failure."""
 
+    _follows_redirects = False
+
     def __init__(self, config: ExtenderConfig | Mapping[str, Any]) -> None:
         self.config = config if isinstance(config, ExtenderConfig) else parse_extender(config, "extender")
         self.name = self.config.name
         with blaming(f"extender {self.name}"):
-            self._transport = Transport(self.config)
+            self._transport = Transport(self.config, follows_redirects=self._follows_redirects)
         if self.name.lower().startswith("https:") and not verifies(self.config):
             cause = "`insecure` is set" if self.config.tls.insecure else "`enableHTTPS` is set with no CA"
             log.warning("extender %s: TLS verification is off, as in kube-scheduler, because %s", self.name, cause)
@@ -62,6 +64,12 @@ class Extender:
 
     def close(self) -> None:
         self._transport.close()
+
+
+class DirectExtender(Extender):
+    """For a caller that stands in for kube-scheduler, and so has nobody to leave a redirect to."""
+
+    _follows_redirects = True
 
 
 def decoded(verb: str, reply: Reply) -> tuple[Reply, Result | None]:

@@ -4,59 +4,127 @@ import http.client
 import io
 import logging
 import socket
+import ssl
 import time
-from typing import Any
-from urllib.parse import urljoin
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+from urllib.parse import urljoin, urlsplit
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
+from urllib3.util.wait import wait_for_socket
 
 from extender.errors import InputError
 from extender.proxy.tls import client_context, identity_version
 from extender.schedconfig.extenders import ExtenderConfig
 from extender.wire.protocol import MAX_BODY_BYTES, Failure, Reply
+from extender.wire.results import is_cut_short
 
 log = logging.getLogger(__name__)
 
 _KEPT_CONNECTIONS = 128
 _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "kube-extender"}
 _PASSED_HEADERS = ("Content-Type", "Content-Encoding", "Location")
+_MOST_REDIRECTS = 9
+_PATIENCE = 0.01
+"""Seconds for a body to end properly, which keeps its connection for the next call."""
+_PATIENCE_WITH_ERRORS = 0.25
+"""Seconds for the body of an error, which only the log wants."""
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
 
-class _Reader(io.RawIOBase):
-    def __init__(self, connection: socket.socket, raw: Any) -> None:
+class _Stream(io.RawIOBase):
+    """Sends the request's body while it waits for the reply, which may come before the extender has read that."""
+
+    def __init__(self, connection: socket.socket, raw: Any, body: bytes) -> None:
         self._connection = connection
-        self._raw = raw
+        self._raw = raw  # It keeps the socket open.
+        self.unsent = memoryview(body)
+        self._can_send = True
         # urllib3 has just set the socket's timeout to what is left of the total.
         self._deadline = time.monotonic() + (connection.gettimeout() or 0)
+        self._is_enough: Callable[[], bool] = bool
+        self._next_check = self._deadline
+        connection.setblocking(False)
+
+    def end_once(self, is_enough: Callable[[], bool], patience: float) -> None:
+        """If the reply has not ended in `patience` seconds, time out as soon as enough of it is there."""
+        self._is_enough, self._next_check = is_enough, time.monotonic() + patience
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError("timed out")
-        self._connection.settimeout(left)
-        return int(self._raw.readinto(buffer))
+        while True:
+            if (now := time.monotonic()) >= self._deadline or (now >= self._next_check and self._check(now)):
+                raise TimeoutError("timed out")
+            if self._send_some():
+                continue
+            try:
+                return self._connection.recv_into(buffer)
+            except _WOULD_BLOCK:
+                left = max(min(self._deadline, self._next_check) - time.monotonic(), 0)
+                wait_for_socket(self._connection, True, self._can_send and bool(self.unsent), left)
 
     def close(self) -> None:
         self._raw.close()
         super().close()
 
+    def _check(self, began: float) -> bool:
+        is_enough, now = self._is_enough(), time.monotonic()
+        self._next_check = now + max(_PATIENCE, 10 * (now - began))  # A check reads all that has come.
+        return is_enough
+
+    def _send_some(self) -> bool:
+        if not (self.unsent and self._can_send):
+            return False
+        try:
+            self.unsent = self.unsent[self._connection.send(self.unsent) :]
+        except _WOULD_BLOCK:
+            return False
+        except OSError:  # Reading finds the reply that came first, or the same fault.
+            self._can_send = False
+        return True
+
 
 class _Response(http.client.HTTPResponse):
-    def __init__(self, sock: socket.socket, *args: Any, **keywords: Any) -> None:
+    def __init__(self, body: bytes, sock: socket.socket, *args: Any, **keywords: Any) -> None:
         super().__init__(sock, *args, **keywords)
-        self.fp = io.BufferedReader(_Reader(sock, self.fp.detach()), 1 << 16)
+        self.stream = _Stream(sock, self.fp.detach(), body)
+        self.fp = io.BufferedReader(self.stream, 1 << 16)
+
+    def _read_status(self) -> tuple[str, int, str]:
+        """http.client skips only a 100. It would take a 103 for the reply, and the reply for the next call's."""
+        version, status, reason = super()._read_status()  # type: ignore[misc]
+        return version, 100 if status < 200 and status != 101 else status, reason
+
+    def _check_close(self) -> bool:
+        """Whatever follows a status that has no body must not be read as the next call's reply."""
+        is_spoilt = bool(self.stream.unsent) or self.status in (101, 204, 304)
+        return is_spoilt or bool(super()._check_close())  # type: ignore[misc]
 
 
 class _HttpConnection(urllib3.connection.HTTPConnection):
-    response_class = _Response
+    def request(self, method: str, url: str, body: Any = None, *args: Any, **keywords: Any) -> None:
+        super().request(method, url, None, *args, **keywords)
+        self.response_class = partial(_Response, body or b"")  # type: ignore[assignment]
+
+    def getresponse(self) -> Any:
+        try:
+            return super().getresponse()
+        finally:
+            del self.response_class  # An idle connection must not hold on to the body.
 
 
-class _HttpsConnection(urllib3.connection.HTTPSConnection):
-    response_class = _Response
+class _HttpsConnection(_HttpConnection, urllib3.connection.HTTPSConnection):
+    @property
+    def is_connected(self) -> bool:
+        """urllib3 drops a connection with unasked bytes on it, but does not see those that TLS has decrypted."""
+        return super().is_connected and not cast(ssl.SSLSocket, self.sock).pending()
 
 
 class HttpPool(urllib3.HTTPConnectionPool):
@@ -112,9 +180,10 @@ class TlsAdapter(HTTPAdapter):
 
 
 class Transport(TlsAdapter):
-    """An adapter with no session: so no redirects, cookies, proxies from the environment or .netrc."""
+    """An adapter with no session: so no cookies, proxies from the environment or .netrc."""
 
-    def __init__(self, config: ExtenderConfig) -> None:
+    def __init__(self, config: ExtenderConfig, *, follows_redirects: bool = False) -> None:
+        self._follows_redirects = follows_redirects
         try:
             self._templates = {
                 verb: requests.Request("POST", f"{config.url_prefix.rstrip('/')}/{path}", _HEADERS).prepare()
@@ -129,24 +198,32 @@ class Transport(TlsAdapter):
         self.poolmanager.pool_classes_by_scheme = {"http": HttpPool, "https": HttpsPool}
 
     def post(self, verb: str, body: bytes) -> Reply:
-        request = self._templates[verb].copy()
+        request, deadline = self._templates[verb].copy(), time.monotonic() + self._config.timeout
         request.body, request.headers["Content-Length"] = body, str(len(body))
-        timeout: Any = urllib3.Timeout(total=self._config.timeout)
+        reply = self._exchange(request, deadline)
+        for _ in range(_MOST_REDIRECTS if self._follows_redirects else 0):
+            if reply.status not in (301, 302, 303, 307, 308) or "Location" not in reply.headers:
+                break
+            method, data = (request.method, request.body) if reply.status >= 307 else ("GET", None)
+            try:
+                request = requests.Request(method, reply.headers["Location"], _HEADERS, data=data).prepare()
+            except requests.RequestException:
+                break
+            reply = self._exchange(request, deadline)
+        return reply
+
+    def _exchange(self, request: requests.PreparedRequest, deadline: float) -> Reply:
+        timeout: Any = urllib3.Timeout(total=max(deadline - time.monotonic(), 1e-6))
         try:
             raw = self.send(request, stream=True, timeout=timeout).raw
             try:
-                content = _read_all(raw)
-            except BaseException:
-                raw.close()
-                raise
+                content = _read_body(raw)
             finally:
+                raw.close()  # A reply that was read to its end has given its connection back already.
                 raw.release_conn()
-        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+        except _FAULTS as error:
             raise self._failure(error) from None
-        headers = {name: raw.headers[name] for name in _PASSED_HEADERS if name in raw.headers}
-        if "Location" in headers:  # kube-scheduler follows it itself, as it would have without us.
-            headers["Location"] = urljoin(request.url or "", headers["Location"])
-        return Reply(raw.status, content, headers=headers)
+        return Reply(raw.status, content, headers=_passed_headers(raw, request.url or ""))
 
     def build_response(self, req: requests.PreparedRequest, resp: Any) -> requests.Response:
         response = requests.Response()
@@ -167,15 +244,47 @@ class Transport(TlsAdapter):
         return ExtenderError(Failure.DROPPED, 502, f"the connection ended before a whole reply: {cause}")
 
 
-def _read_all(raw: urllib3.BaseHTTPResponse) -> bytes:
-    chunks, size = [], 0
-    while chunk := raw.read(1 << 22, decode_content=False):
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_BODY_BYTES:
-            raise ExtenderError(
-                Failure.TOO_LARGE, 502, f"the reply is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
-            )
+def _read_body(raw: Any) -> bytes:
+    """kube-scheduler needs only the status, and with 200 the first JSON value. What goes wrong later does no harm."""
+    chunks: list[bytes] = []
+    size = 0
+
+    def is_enough() -> bool:
+        return raw.status != 200 or not is_cut_short(b"".join(chunks))
+
+    if not (length := raw.headers.get("Content-Length", "0")).split(",")[0].strip().isdecimal():
+        raise ExtenderError(Failure.DROPPED, 502, f"the reply has a bad Content-Length: {length[:100]!r}")
+    raw._original_response.stream.end_once(is_enough, _PATIENCE if raw.status == 200 else _PATIENCE_WITH_ERRORS)
+    try:
+        while chunk := raw.read1(1 << 20, decode_content=_is_gzip(raw)):
+            if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                raise ExtenderError(
+                    Failure.TOO_LARGE, 502, f"the reply is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
+                )
+            chunks.append(chunk)
+    except (*_FAULTS, ExtenderError):
+        if not is_enough():
+            raise
     return b"".join(chunks)
+
+
+def _is_gzip(raw: urllib3.BaseHTTPResponse) -> bool:
+    """The one encoding that Go's client undoes."""
+    return raw.headers.get("Content-Encoding", "").lower() == "gzip"
+
+
+def _passed_headers(raw: urllib3.BaseHTTPResponse, url: str) -> dict[str, str]:
+    """Without any that our own server would refuse to send."""
+    given = {name: " ".join(raw.headers[name].split()) for name in _PASSED_HEADERS if name in raw.headers}
+    headers = {name: value for name, value in given.items() if value.isprintable()}
+    if _is_gzip(raw):
+        del headers["Content-Encoding"]
+    if location := headers.pop("Location", ""):  # kube-scheduler follows it itself, as it would have without us.
+        with suppress(ValueError):
+            target = urlsplit(urljoin(url, location))
+            _ = target.port, (target.hostname or "").encode("idna")  # Each raises if it is malformed.
+            headers["Location"] = target.geturl()
+    return headers
 
 
 def causes_of(error: BaseException) -> list[BaseException]:

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from extender import assembly
 from extender.cluster.manifests import Manifest
 from extender.errors import InputError
-from extender.proxy import Extender, ExtenderConfig
+from extender.proxy import ExtenderConfig
+from extender.proxy.extender import DirectExtender
 from extender.recording.recorder import Recording
 from extender.results import ResultStore
 from extender.text import counted, some
@@ -32,7 +33,7 @@ _AFTER_FAILURE = {
 
 @contextmanager
 def remote(config: ExtenderConfig) -> Iterator[Target]:
-    with closing(Extender(config)) as extender:
+    with closing(DirectExtender(config)) as extender:
 
         def send(verb: str, request: bytes, offer: Offer) -> Reply:
             return extender.exchange(verb, request)

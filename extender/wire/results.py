@@ -1,6 +1,7 @@
 """Any extender's messages, read as kube-scheduler reads them: keys in any letter case, and null for anything."""
 
 import json
+import re
 from collections.abc import Container
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,8 @@ from extender.wire.decoding import members
 
 _REPLY = "the reply"
 _BY_NODE = ("failednodes", "failedandunresolvablenodes", "nodenametometavictims", "nodenametovictims")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SOUND_OR_LONE = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.I)
 
 
 class ExtenderFilterResult(NamedTuple):
@@ -140,9 +143,10 @@ def node_names(node_list: msgspec.Raw | None) -> list[str]:
 
 
 def first_value(body: bytes) -> msgspec.Raw:
-    """Go's decoder stops after one JSON value, and lets invalid UTF-8 through."""
+    """Go's decoder stops after one JSON value, and lets invalid Unicode through."""
+    body = _valid_unicode(body)
     try:
-        return schema.decode(body if body.isascii() else body.decode(errors="replace").encode(), msgspec.Raw, _REPLY)
+        return schema.decode(body, msgspec.Raw, _REPLY)
     except InputError:
         if not body.strip():
             raise InputError("the reply has no body") from None
@@ -152,6 +156,24 @@ def first_value(body: bytes) -> msgspec.Raw:
         except (ValueError, RecursionError):
             raise InputError(f"the reply is not JSON: {text[:100]!r}") from None
         return schema.decode(text[:end].encode(), msgspec.Raw, _REPLY)
+
+
+def is_cut_short(body: bytes) -> bool:
+    """Whether Go's decoder would wait for more, having met neither the end of a value nor a mistake."""
+    try:
+        # To msgspec half a number is a mistake.
+        msgspec.json.decode(_valid_unicode(body).rstrip(b"+-.0123456789eE"), type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return "truncated" in str(error)
+    return False
+
+
+def _valid_unicode(body: bytes) -> bytes:
+    """With U+FFFD for invalid UTF-8 and for a lone surrogate's escape."""
+    body = body if body.isascii() else body.decode(errors="replace").encode()
+    if b"\\" in body and _SURROGATE.search(body):
+        return _SOUND_OR_LONE.sub(lambda found: found[1] or rb"\ufffd", body)
+    return body
 
 
 def _object(value: msgspec.Raw | None, path: str) -> dict[str, msgspec.Raw | None]:

@@ -96,3 +96,16 @@ def test_a_rewritten_config_is_refused_since_it_would_loop(setup, tmp_path):
     done = run("serve", "--listen", "127.0.0.1:0", "--proxy", "rewritten.json", cwd=tmp_path)
     assert done.returncode == 2
     assert "already rewritten" in done.stderr
+
+
+@pytest.mark.parametrize("status", [200, 307])
+@pytest.mark.parametrize("location", ["http://[", "http://127.0.0.1:port/", "http://a..b/", "/a\x01b"])
+def test_a_malformed_location_is_left_out_and_the_call_is_recorded(setup, monkeypatch, status, location):
+    server, upstream = setup
+    name = f"moved-{len(upstream.received)}"
+    monkeypatch.setitem(
+        upstream.routes, "/filter", Raw.reply(b"{}", status, Location=location, Content_Type="a;\r\n b")
+    )
+    reply = server.post("/api/v1/extender/filter/0", REQUEST % name.encode())
+    assert (reply.status_code, reply.content, reply.headers.get("Location")) == (status, b"{}", None)
+    assert [call["status"] for call in server.calls(pod=name)] == [status]

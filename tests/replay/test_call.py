@@ -204,3 +204,12 @@ def test_with_only_a_request_an_added_victim_is_said_to_be_unchecked():
     reply = {"NodeNameToMetaVictims": {"cool": {"Pods": [{"UID": "0f0e0d0c-0b0a-4908-8706-050403020100"}]}}}
     result = ask("preempt", reply, text=json.dumps(sent))
     assert (result.exit_code, "cannot tell" in " ".join(result.stdout.split())) == (0, True)
+
+
+def test_a_redirect_is_followed_as_kube_scheduler_follows_it_but_not_for_ever():
+    routes = {"/filter": Raw.reply(b"", 308, Location="filter/"), "/filter/": lambda args: args}
+    with Upstream(routes | {"/loop": Raw.reply(b"", 307, Location="/loop")}) as theirs:
+        words = ("call", "filter", "-", "--names", "--url", theirs.url)
+        assert invoke_json(*words, stdin=WEB)[1]["feasible"] == ["cool", "warm", "hot"]
+        assert invoke_json(*words, "--filter-verb", "loop", stdin=WEB)[1]["status"] == 307
+    assert len(theirs.received) == 2 + 10
