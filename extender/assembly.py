@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from extender.cluster.backend import Backend
 from extender.cluster.cache import PODS, Cache, Needs
 from extender.cluster.manifests import Manifest, read_manifests
 from extender.cluster.memory import MemoryCluster
@@ -18,7 +19,10 @@ from extender.errors import InputError
 from extender.framework.plugin import Plugin
 from extender.kube.client import ApiClient
 from extender.kube.live import LiveCluster
-from extender.plugins import NodeResourcesFit
+from extender.model.objects import Watch
+from extender.plugins import DefaultPreemption, NodeResourcesFit
+from extender.plugins.defaultpreemption.budgets import BUDGETS
+from extender.plugins.defaultpreemption.plugin import needed_victims
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
 from extender.schedconfig.profiles import PluginEntry, ProfileConfig, parse_profiles, read_profiles
 
@@ -33,6 +37,9 @@ BEHIND_KUBE_SCHEDULER = ("DefaultBinder",)
 STANDALONE = tuple(plugin.name for plugin in DEFAULT_WEIGHTS)
 """The base set of `schedule` and `simulate`: kube-scheduler's own."""
 
+DECIDING = (*BEHIND_KUBE_SCHEDULER, *(plugin.name for plugin, weight in DEFAULT_WEIGHTS.items() if weight))
+"""The base set under `--decide`, where kube-scheduler scores nothing. Its filters have run, so these only score."""
+_SCORE_POINTS = ("preScore", "score")
 _WEIGHTS = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
 
 
@@ -67,10 +74,16 @@ def profile_configs(profile: Mapping[str, Any] | str | Path | None) -> list[Prof
     return read_profiles(Path(profile)) if profile else [ProfileConfig()]
 
 
-def extender_profiles(profile: Path | None, plugins: Sequence[PluginSpec]) -> list[Profile]:
+def extender_profiles(profile: Path | None, plugins: Sequence[PluginSpec], decide: bool = False) -> list[Profile]:
     """What `serve` runs with these flags."""
-    plugins = plugins or ([] if profile else ["PodTopologySpread"])
-    return build_profiles(profile_configs(profile), plugins, BEHIND_KUBE_SCHEDULER)
+    plugins = plugins or ([] if profile or decide else ["PodTopologySpread"])
+    return build_profiles(profile_configs(profile), plugins, DECIDING if decide else BEHIND_KUBE_SCHEDULER)
+
+
+def stock_profile(profile: Path | None) -> Profile:
+    """Our port of what kube-scheduler runs before it asks an extender."""
+    config = ProfileConfig(ignored_resources=profile_configs(profile)[0].ignored_resources)
+    return build_profiles([config], (), STANDALONE)[0]
 
 
 def build_profiles(
@@ -83,6 +96,8 @@ def build_profiles(
     ]
     added = [PluginEntry(spec, f"--plugin {spec}", _WEIGHTS.get(spec, 0)) for spec in specs]
     inherited = [PluginEntry(name, "the base set", _WEIGHTS[name]) for name in base]
+    if base == DECIDING:
+        inherited = [replace(each, points=_SCORE_POINTS) if each.weight else each for each in inherited]
     ready = [each for each in plugins if isinstance(each, Plugin)]
     profiles = [build_profile(config, catalog, inherited, added, ready) for config in configs]
     for config, profile in zip(configs, profiles, strict=True):
@@ -98,12 +113,21 @@ def make_engine(
     *,
     clock: Clock | None = None,
     watch_pods: bool = False,
+    optional: Sequence[Watch] = (),
     max_age: float = math.inf,
 ) -> Engine:
-    """On a live cluster, or on manifests in memory. Pods are watched if a plugin needs that, or with `watch_pods`."""
+    """On a live cluster, or on manifests in memory. It watches what the plugins read, and what the keywords add."""
+    preempting = [plugin for profile in profiles for plugin in profile.at["post_filter"]]
+    unvetted = not all(isinstance(plugin, DefaultPreemption) for plugin in preempting)
     needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
-    cache = Cache(replace(needs, watches={**needs.watches, "Pod": PODS}) if watch_pods else needs)
+    needs = needs.plus([PODS] * watch_pods, optional=False).plus(
+        [*optional, *[PODS, BUDGETS] * unvetted], optional=True
+    )
+    backend: Backend
     if isinstance(source, ApiClient):
-        return Engine(profiles, LiveCluster(cache, source, max_age), clock)
-    (memory := MemoryCluster(cache)).load(source)
-    return Engine(profiles, memory, clock)
+        backend = LiveCluster(Cache(needs), source, max_age)
+    else:
+        (backend := MemoryCluster(Cache(needs))).load(source)
+    engine = Engine(profiles, backend, clock)
+    engine.needed_victims = needed_victims if unvetted else None
+    return engine

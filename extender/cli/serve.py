@@ -28,6 +28,8 @@ from extender.wire.protocol import MAX_EXTENDER_SCORE
 @click.option(
     "--max-score", type=click.IntRange(1, 10_000), default=MAX_EXTENDER_SCORE, help="The top of prioritize's scale."
 )
+@click.option("--decide", is_flag=True, help="Also score in filter, and answer with the one best node.")
+@click.option("--wake/--no-wake", default=True, help="Have a rejected pod retried as soon as it would pass.")
 @click.option("--proxy", type=FILE, help="Forward to, and record, the extenders of this untouched scheduler config.")
 @recording_options
 def serve(access: Access, store: Path | None, **options: Any) -> None:

@@ -31,6 +31,14 @@ class Needs:
     watches: Mapping[str, Watch] = field(default_factory=lambda: {"Node": NODES})
     reads_pods: bool = False
     pod_annotations: frozenset[str] = frozenset()
+    optional: frozenset[str] = frozenset()
+    """The kinds that we can do without, if the API server forbids them."""
+
+    def plus(self, watches: Iterable[Watch], *, optional: bool) -> "Needs":
+        """With kinds that no plugin asked for, and with the pods on each node if Pod is among them."""
+        added = {watch.kind: _merged(self.watches.get(watch.kind, watch), watch) for watch in watches}
+        lacking = self.optional | (added.keys() - self.watches.keys()) if optional else self.optional - added.keys()
+        return Needs({**self.watches, **added}, self.reads_pods or "Pod" in added, self.pod_annotations, lacking)
 
     @staticmethod
     def of(plugins: Iterable[Plugin]) -> "Needs":

@@ -37,6 +37,8 @@ class PodStore:
         """How far the watch is behind. One that is down cannot be expected to confirm anything."""
         self.now: Callable[[], float] = time.monotonic
         """An engine puts its own clock here."""
+        self.forget_listeners: list[Callable[[PodInfo], None]] = []
+        """Told of each assumed pod that leaves its node, which no event of the cluster's will show."""
         self.writer = 0
         """The thread that last placed a pod, and so ran the plugins' tallies."""
         self._table = table
@@ -93,7 +95,10 @@ class PodStore:
             self._place(uid, pod)
         else:
             del self._assumptions[uid]
-            self._place(uid, None)
+            if left := self.placed.get(uid):
+                self._place(uid, None)
+                for listener in self.forget_listeners:
+                    listener(left)
 
     def presume(self, pod: PodInfo) -> None:
         """An assumed pod's failed bind may have taken effect. Between attempts it counts, until the watch tells."""

@@ -1,6 +1,6 @@
 """Profiles, a cluster, and the attempts that hold a node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from extender.cluster.backend import Backend
@@ -32,6 +32,8 @@ class Engine:
         self.guard = PluginGuard()
         self.nominator = Nominator(self.cache)
         self.preemptions = Preemptions(backend, self.bindings, self.clock)
+        self.needed_victims: Callable[..., Sequence[PodInfo]] | None = None
+        """Cuts the victims of a post_filter plugin down to those that DefaultPreemption would allow."""
         self.handle = EngineHandle(self)
         self._started: list[Plugin] = []
         self._stopping = False
@@ -83,12 +85,12 @@ class Engine:
             raise InvalidPodError(f"no profile is named {pod.scheduler_name}; there are {', '.join(self.profiles)}")
         return self.profiles[pod.scheduler_name]
 
-    def new_cycle(self, pod: Pod, record: Recorder = discard) -> ActiveCycle:
+    def new_cycle(self, pod: Pod, record: Recorder = discard, profile: Profile | None = None) -> ActiveCycle:
         if reason := self.unready():
             raise AttemptError(reason)
         if pod.defect:
             raise InvalidPodError(f"the pod is invalid: {pod.defect}")
-        return ActiveCycle(self, self.nominator.as_nominated(pod), self.profile_for(pod), record)
+        return ActiveCycle(self, self.nominator.as_nominated(pod), profile or self.profile_for(pod), record)
 
     @contextmanager
     def locked(self, pod: Pod) -> Iterator[None]:

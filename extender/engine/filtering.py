@@ -90,13 +90,23 @@ def _filter_one(cycle: ActiveCycle, node_name: str) -> Verdict:
 
 
 def run_post_filter(cycle: ActiveCycle, filtered: FilterRecord) -> PostFiltered:
-    outcome = PostFiltered(None, "")
     if not cycle.profile.at["post_filter"]:
-        return outcome
+        return PostFiltered(None, "")
     statuses = [verdict.status for verdict in filtered.verdicts]
     rejected: Mapping[str, Status] = dict(
         zip(filtered.node_names, map(statuses.__getitem__, filtered.outcomes), strict=True)
     )
+    with cycle.engine.preemptions.collecting() as victims:
+        outcome = _post_filter_round(cycle, filtered, rejected)
+    if not victims or not cycle.engine.needed_victims:
+        return outcome._replace(victims=victims)
+    node_name = outcome.nominated or victims[0].node_name
+    needed = cycle.engine.needed_victims(cycle.engine.handle, cycle, rejected, node_name, victims)
+    return PostFiltered(node_name if needed else None, outcome.message, needed)
+
+
+def _post_filter_round(cycle: ActiveCycle, filtered: FilterRecord, rejected: Mapping[str, Status]) -> PostFiltered:
+    outcome = PostFiltered(None, "")
     for plugin in cycle.profile.at["post_filter"]:
         with cycle.running(plugin, "post_filter"):
             result = plugin.post_filter(cycle, rejected)

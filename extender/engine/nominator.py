@@ -62,6 +62,13 @@ class Nominator:
             self._decided.add(pod.uid)
             self._clear(pod, keeping, displaced)
 
+    def release(self, uid: str) -> None:
+        """Go by the pod's status again."""
+        if uid in self._decided:
+            self._decided.remove(uid)
+            if pod := self._cache.pods.pending.get(uid):
+                self._on_change("Pod", pod, pod)
+
     def _set(self, pod: Pod, node_name: str) -> None:
         self._clear(pod, keeping=node_name)
         if node_name:

@@ -35,6 +35,16 @@ class Profile:
     def reads_pods(self) -> bool:
         return any(map(reads_placed_pods, self.plugins))
 
+    @cached_property
+    def bind_hooks(self) -> list[str]:
+        """Those from reserve on, as `Plugin.hook`. Behind kube-scheduler they need a bind call."""
+        return [
+            f"{plugin.name}.{hook}"
+            for hook in ("reserve", "unreserve", "permit", "pre_bind", "bind", "post_bind")
+            for plugin in self.at[hook.removeprefix("un")]
+            if plugin.implements(hook) and plugin.name != _LAST_BINDER
+        ]
+
 
 def score_weights(profiles: Iterable[Profile]) -> dict[str, int]:
     return {name: weight for profile in profiles for name, weight in profile.weights.items()}
@@ -111,7 +121,7 @@ class _Builder:
     ) -> dict[str, PluginEntry]:
         disabled = self._disabled(MULTI_POINT)
         merged = {name: entry for name, entry in base.items() if not disabled & {name, "*"}} | own
-        return merged | {name: entry for name, entry in extra.items() if name not in merged and name not in disabled}
+        return merged | {name: entry for name, entry in extra.items() if name not in own and name not in disabled}
 
     def _at_point(
         self, point: str, common: dict[str, PluginEntry], own: dict[str, PluginEntry]
@@ -121,7 +131,9 @@ class _Builder:
             if not self._implements(name, hook):
                 raise InputError(f"{entry.origin}: {name} has no {hook} hook")
         inherited = {
-            name: entry for name, entry in common.items() if not disabled & {name, "*"} and self._implements(name, hook)
+            name: entry
+            for name, entry in common.items()
+            if not disabled & {name, "*"} and point in entry.points and self._implements(name, hook)
         }
         overriding = {name: entry for name, entry in own.items() if name in inherited}
         order = dict.fromkeys([*overriding, *inherited, *own])

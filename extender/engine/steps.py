@@ -36,7 +36,9 @@ class Filtered(NamedTuple):
     """What post_filter made of it, if no node is feasible."""
 
 
-def filter_nodes(cycle: ActiveCycle, nodes: Nodes, *, nominated_first: bool = False) -> Filtered:
+def filter_nodes(
+    cycle: ActiveCycle, nodes: Nodes, *, nominated_first: bool = False, post_filter: bool = True
+) -> Filtered:
     """pre_filter and filter, and post_filter if nothing passes. Nothing is nominated or evicted before `preempt`.
 
     With `nominated_first`, a preemptor takes the room that was made for it, whatever the other nodes would score.
@@ -47,10 +49,9 @@ def filter_nodes(cycle: ActiveCycle, nodes: Nodes, *, nominated_first: bool = Fa
         if len(nominated) and try_node(cycle, nominated[0]).status.is_success:
             nodes = nominated
     cycle.record(record := _filter_around_nominees(cycle, nodes))
-    if len(feasible := nodes.where(record.outcomes == 0)):
+    if len(feasible := nodes.where(record.outcomes == 0)) or not post_filter:
         return Filtered(record, feasible)
-    with cycle.engine.preemptions.collecting() as victims:
-        return Filtered(record, feasible, run_post_filter(cycle, record)._replace(victims=victims))
+    return Filtered(record, feasible, run_post_filter(cycle, record))
 
 
 def preempt(cycle: ActiveCycle, after: PostFiltered) -> None:

@@ -26,7 +26,7 @@ _TRIAL_SECONDS = 1
 """After a failure, a watch this short must run to its end. That one was accepted does not show that it delivers."""
 _GRACE = 2.0
 _PAGE_PATIENCE_SECONDS = 30.0
-_GONE = 410
+FORBIDDEN, _GONE = 403, 410
 _BACKOFF_SECONDS = (0.2, 10.0)
 
 
@@ -80,6 +80,8 @@ class Informer:
     def __init__(self, client: ApiClient, cache: Cache, watch: Watch, max_age: float = math.inf) -> None:
         self.kind = watch.kind
         self.synced = False
+        self.forbidden = False
+        """Whether the kind is optional, and we may not read it."""
         self.error = ""
         self._client = client
         self._cache = cache
@@ -120,6 +122,12 @@ class Informer:
     def _note(self, error: Exception) -> None:
         if self._version and _cannot_resume(error):
             self._version = ""
+        elif self.kind in self._cache.needs.optional and isinstance(error, ClusterError) and error.status == FORBIDDEN:
+            if not self.forbidden:
+                log.warning(
+                    "going on without %s objects, which would help to wake and preempt pods: %s", self.kind, error
+                )
+            self.forbidden = True
         elif not self._stopped.is_set():
             self.error = str(error)
             unexpected = not isinstance(error, ClusterError | InputError)
@@ -148,6 +156,7 @@ class Informer:
             self._cache.remove(self.kind, key)
         log.info("%s objects are listed", self.kind)
         self.freshness.confirm(began)
+        self.forbidden = False
         self._version, self.synced, self.error = page.metadata.resource_version, True, ""
 
     def _follow(self) -> bool:

@@ -50,6 +50,8 @@ class LiveCluster:
 
     def unready(self) -> str:
         for informer in self._informers:
+            if informer.forbidden:
+                continue
             if not informer.synced:
                 problem = f"has not synced: {informer.kind} objects are not listed yet"
             elif informer.freshness.age() > self._max_age:
@@ -62,7 +64,7 @@ class LiveCluster:
         return ""
 
     def age(self) -> float:
-        return max((informer.freshness.age() for informer in self._informers), default=0.0)
+        return max((informer.freshness.age() for informer in self._informers if not informer.forbidden), default=0.0)
 
     def meet(self, pod: Pod) -> None:
         """The API server knows it already."""

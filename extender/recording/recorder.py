@@ -50,7 +50,7 @@ class CallRecorder:
         if self._trace:
             self._trace.end()
 
-    def write(self, request: bytes, reply: Reply, context: Record | None = None) -> None:
+    def write(self, request: bytes, reply: Reply, *context: Record) -> None:
         """`context` is about the caller, and no result of the pod's."""
         attempt = self._trace.attempt.number if self._trace else 0
         namespace, pod, uid = self.subject
@@ -59,11 +59,11 @@ class CallRecorder:
         if self._recording.listener:
             self._recording.listener(call)
         if self._recording.log:
-            records = [*self.records, context] if context else self.records
+            records = [*self.records, *context]
             self._recording.log.append(call, Payload(request, reply.body, records))
 
-    def finish(self, request: bytes, reply: Reply, context: Record | None = None) -> Reply:
+    def finish(self, request: bytes, reply: Reply, *context: Record) -> Reply:
         """The reply is in the log before anyone can act on it."""
         self.end()
-        self.write(request, reply, context)
+        self.write(request, reply, *context)
         return reply

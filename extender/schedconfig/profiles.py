@@ -1,7 +1,7 @@
 """The `profiles` of a KubeSchedulerConfiguration, which say what Python plugins run."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from extender.errors import InputError, suggestion
 from extender.schedconfig.extenders import ignored_resources
 from extender.schedconfig.layout import dotted
 from extender.schedconfig.reading import POLICY, SchedulerConfig, extender_entries, extenders_key, read_configs
-from extender.schedconfig.schema import CONFIGURATION, mistakes
+from extender.schedconfig.schema import CONFIGURATION, POINTS, mistakes
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ class PluginEntry:
     args: Mapping[str, Any] = field(default_factory=dict)
     folder: Path = Path()
     """What a plugin file's relative path starts from."""
+    points: Collection[str] = tuple(POINTS)
+    """Those that it reaches from multiPoint."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from extender.engine.engine import Engine
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler.observer import Observer
 from extender.scheduler.queue import SchedulingQueue
-from extender.scheduler.queueing_hints import Change, Wakers, differs
+from extender.scheduler.queueing_hints import Change, Wakers, as_change
 
 
 class EventHandlers:
@@ -78,12 +78,8 @@ class EventHandlers:
                 self._drop(old)
             else:
                 self._on_pod(new)
-            if _is_pending(old) and new is not None:
-                if new.node_name:
-                    old = None  # To other pods, this is its arrival.
-                elif not differs(old, new):
-                    return
-        self._queue.notice(Change(kind, old, new))
+        if change := as_change(kind, old, new):
+            self._queue.notice(change)
 
     def _on_pod(self, pod: PodInfo) -> None:
         if not isinstance(pod, Pod) or pod.node_name or pod.terminating or not self._takes(pod):
@@ -97,7 +93,3 @@ class EventHandlers:
         self._queue.delete(pod)
         if (presumed := self._presumed.pop(pod.uid, pod.node_name)) != pod.node_name:
             self._room_freed(pod, presumed)
-
-
-def _is_pending(pod: PodInfo | None) -> bool:
-    return isinstance(pod, Pod) and not pod.node_name

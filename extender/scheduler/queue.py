@@ -13,7 +13,7 @@ from typing import Any
 from extender.engine.clock import Clock, Timer
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler.observer import Observer
-from extender.scheduler.queueing_hints import Change, Gate, QueueHooks, Wakers, differs
+from extender.scheduler.queueing_hints import Change, Gate, QueueingHints, Wakers, differs
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,15 @@ class _Turn:
 class SchedulingQueue:
     """It shares the cache's lock, so a cycle and its verdict see the same cluster. Any thread may call it."""
 
-    def __init__(self, hooks: QueueHooks, clock: Clock, lock: threading.RLock, observer: Observer) -> None:
+    def __init__(
+        self,
+        hooks: QueueingHints,
+        clock: Clock,
+        lock: threading.RLock,
+        observer: Observer,
+        longest_backoff: float = LONGEST_BACKOFF,
+    ) -> None:
+        self._longest_backoff = longest_backoff
         self._hooks = hooks
         self._clock = clock
         self._observer = observer
@@ -125,7 +133,8 @@ class SchedulingQueue:
         with self._changed:
             if (entry := self._entries.get(pod.uid)) is None:
                 return
-            entry.backoff_ends = self._clock.now() + min(FIRST_BACKOFF * 2 ** min(entry.failures, 30), LONGEST_BACKOFF)
+            backoff = min(FIRST_BACKOFF * 2 ** min(entry.failures, 30), self._longest_backoff)
+            entry.backoff_ends = self._clock.now() + backoff
             entry.failures += 1
             if not keep_place:
                 entry.number = next(self._numbers)

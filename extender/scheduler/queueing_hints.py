@@ -12,6 +12,7 @@ from extender.errors import InputError
 from extender.framework.events import Action, ClusterEvent
 from extender.framework.plugin import Plugin
 from extender.model.pod import Pod
+from extender.results import ANNOTATION_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ Wakers: TypeAlias = tuple[ClusterEvent, ...]
 """What a rejected pod is waiting for."""
 
 ANY_CHANGE = ClusterEvent("*")
+_OWN_ANNOTATIONS = ("kube-extender/", ANNOTATION_PREFIX)
 
 
 class Change(NamedTuple):
@@ -31,9 +33,24 @@ class Change(NamedTuple):
         return [each for each in wakers if each.kind in (self.kind, ANY_CHANGE.kind) and action in each.actions]
 
 
+def as_change(kind: str, old: Any, new: Any) -> Change | None:
+    """An event of the cache as other pods see it; None if it can matter to none of them."""
+    if isinstance(old, Pod) and not old.node_name and new is not None:
+        if new.node_name:
+            return Change(kind, None, new)  # To other pods, this is its arrival.
+        if not differs(old, new):
+            return None
+    return Change(kind, old, new)
+
+
 def differs(old: Pod, new: Pod) -> bool:
-    """Whether more changed than the status, which the scheduler writes itself."""
-    return (old.labels, old.annotations, old.raw.get("spec")) != (new.labels, new.annotations, new.raw.get("spec"))
+    """Whether more changed than what a scheduler writes itself: the status, and our own annotations."""
+
+    def given(pod: Pod) -> tuple[object, ...]:
+        annotations = {key: value for key, value in pod.annotations.items() if not key.startswith(_OWN_ANNOTATIONS)}
+        return pod.labels, annotations, pod.raw.get("spec")
+
+    return given(old) != given(new)
 
 
 class Gate(NamedTuple):
@@ -43,12 +60,11 @@ class Gate(NamedTuple):
     wakers: Wakers
 
 
-class QueueHooks:
-    """Creating it raises InputError if the profiles cannot share one queue."""
+class QueueingHints:
+    """The events that each plugin waits for."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._sorter = sorter_of(engine.profiles.values())
         self._events = {
             profile.scheduler_name: {plugin.name: self._events_of(plugin) for plugin in profile.plugins}
             for profile in engine.profiles.values()
@@ -56,21 +72,7 @@ class QueueHooks:
 
     def admit(self, pod: Pod) -> Gate | tuple[Any]:
         """The pod's sort key, in a tuple, unless it has to stay out."""
-        try:
-            profile = self._engine.profile_for(pod)
-        except AttemptError as error:
-            return Gate(str(error), ())
-        guard = self._engine.guard
-        try:
-            for plugin in profile.at["pre_enqueue"]:
-                with guard.running(plugin.name, "pre_enqueue"):
-                    status = checked(plugin.pre_enqueue(pod))
-                if status.is_rejected:
-                    return Gate(status.message or f"gated by plugin {plugin.name}", self.wakers(pod, [plugin.name]))
-            with guard.running(self._sorter.name, "queue_sort"):
-                return (self._sorter.queue_sort(pod),)
-        except AttemptError as error:
-            return Gate(str(error), (ANY_CHANGE,))
+        return (-pod.priority,)
 
     def wakers(self, pod: Pod, plugins: Iterable[str]) -> Wakers:
         """What could change the minds of these plugins. A waiting pod can be rejected in any name at all."""
@@ -101,6 +103,31 @@ class QueueHooks:
         for kind in {each.kind for each in events} - {ANY_CHANGE.kind, "Pod", *self._engine.cache.needs.watches}:
             log.warning("plugin %s will hear of no %s event: add `watches = [%r]` to it", plugin.name, kind, kind)
         return events
+
+
+class QueueHooks(QueueingHints):
+    """With pre_enqueue and queue_sort too. Creating it raises InputError if the profiles cannot share one queue."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._sorter = sorter_of(engine.profiles.values())
+        super().__init__(engine)
+
+    def admit(self, pod: Pod) -> Gate | tuple[Any]:
+        try:
+            profile = self._engine.profile_for(pod)
+        except AttemptError as error:
+            return Gate(str(error), ())
+        guard = self._engine.guard
+        try:
+            for plugin in profile.at["pre_enqueue"]:
+                with guard.running(plugin.name, "pre_enqueue"):
+                    status = checked(plugin.pre_enqueue(pod))
+                if status.is_rejected:
+                    return Gate(status.message or f"gated by plugin {plugin.name}", self.wakers(pod, [plugin.name]))
+            with guard.running(self._sorter.name, "queue_sort"):
+                return (self._sorter.queue_sort(pod),)
+        except AttemptError as error:
+            return Gate(str(error), (ANY_CHANGE,))
 
 
 def sorter_of(profiles: Iterable[Profile]) -> Plugin:

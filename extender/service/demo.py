@@ -48,8 +48,9 @@ def _schedule(webhook: Webhook, pod: Pod, names: list[str]) -> str:
     if not filtered.feasible:
         reasons = Counter(each.reason for each in filtered.rejected.values())
         return "pending: " + (filtered.error or ", ".join(f"{count} {reason}" for reason, count in reasons.items()))
-    scores = call("prioritize", names_request(pod, filtered.feasible)).scores
+    scores = call("prioritize", names_request(pod, filtered.feasible)).scores if filtered.feasible[1:] else {}
     best = max(filtered.feasible, key=lambda name: scores.get(name, 0))
     if error := call("bind", bind_request(pod, best)).error:
         return f"pending: {error}"
-    return f"bound to {best} ({len(filtered.feasible)} of {len(names)} nodes fit)"
+    rejected = sum(bool(each.reason) for each in filtered.rejected.values())  # `--decide` passes one node alone.
+    return f"bound to {best} ({len(names) - rejected} of {len(names)} nodes fit)"

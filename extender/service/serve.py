@@ -11,6 +11,7 @@ from extender.recording.recorder import CallRecorder
 from extender.service import demo
 from extender.service.process import Process, connect
 from extender.service.settings import Settings
+from extender.webhook import waker
 from extender.webhook.verbs import Webhook
 from extender.wire.protocol import EXTENDER_NAME, VERBS, Reply
 
@@ -23,10 +24,11 @@ class ServeProcess(Process):
     verbs: "Verbs"
 
     def __init__(self, settings: Settings, url: str | None = None) -> None:
-        profiles = assembly.extender_profiles(settings.profile, settings.plugins)
+        profiles = assembly.extender_profiles(settings.profile, settings.plugins, settings.decide)
         files = [demo.CLUSTER] if settings.demo else settings.cluster
-        source = connect(settings) if settings.kubeconfig or settings.in_cluster else read_manifests(files)
-        engine = assembly.make_engine(profiles, source, max_age=settings.max_cache_seconds)
+        source = connect(settings) if settings.live else read_manifests(files)
+        optional = waker.WATCHES if settings.live and settings.wake else ()
+        engine = assembly.make_engine(profiles, source, optional=optional, max_age=settings.max_cache_seconds)
         if files and not engine.backend.has_nodes:
             log.warning("--cluster holds no Node, so nodes are known only from requests that send them whole")
         super().__init__(engine, settings, url)
@@ -36,7 +38,14 @@ class ServeProcess(Process):
             self.log.close()
             raise
 
+    def start(self) -> None:
+        super().start()
+        self.verbs.webhook.start()
+
     def announce(self) -> None:
+        for profile in self.engine.profiles.values() if self.settings.decide else ():
+            if hooks := ", ".join(profile.bind_hooks):
+                log.warning("%s will run only if the scheduler's entry has `bindVerb: bind`", hooks)
         for index, extender in self.verbs.proxy.extenders.items():
             log.info("proxying extender %d to %s", index, extender.name)
         super().announce()
@@ -44,6 +53,7 @@ class ServeProcess(Process):
             print(demo.play(self.engine, self.verbs.webhook, str(self.url)), flush=True)
 
     def stop(self) -> None:
+        self.verbs.webhook.stop()
         super().stop()
         self.verbs.proxy.close()
 
@@ -61,7 +71,18 @@ class Verbs:
             )
             if not self.proxy.extenders:
                 log.warning("%s has no extender to proxy", settings.proxy)
-        self.webhook = Webhook(process.engine, process.recording, settings.max_score, self.proxy.own_entry)
+        stock = assembly.stock_profile(settings.profile) if settings.live and settings.wake else None
+        self.webhook = Webhook(
+            process.engine,
+            process.recording,
+            settings.max_score,
+            self.proxy.own_entry,
+            decide=settings.decide,
+            stock=stock,
+        )
+        if writer := self.webhook.writer:
+            metrics.read_total("status_writes", "Times that a pod was woken or nominated.", lambda: writer.writes)
+            metrics.read_total("status_failures", "Such writes that failed.", lambda: writer.failures)
         metrics.expect(EXTENDER_NAME, VERBS)
         for extender in self.proxy.extenders.values():
             metrics.expect(extender.name, extender.config.verbs)

@@ -23,9 +23,15 @@ class Settings:
     profile: Path | None = None
     plugins: Sequence[str] = ()
     max_score: int = MAX_EXTENDER_SCORE
+    decide: bool = False
+    wake: bool = True
     proxy: Path | None = None
     annotate: bool = False
     demo: bool = False
+
+    @property
+    def live(self) -> bool:
+        return bool(self.kubeconfig or self.in_cluster)
 
 
 @dataclass(frozen=True)

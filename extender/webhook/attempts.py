@@ -11,6 +11,8 @@ from extender.model.node import Node
 from extender.model.pod import Pod, PodInfo
 
 _MOST_PODS = 1024
+_MOST_NODE_BYTES = 64 << 20
+"""Of whole nodes. Each pod's are counted in full, since any of them may have changed since the last request."""
 
 
 class Passed(NamedTuple):
@@ -22,7 +24,7 @@ class Passed(NamedTuple):
 class Attempts:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._passed: FIFOCache[str, Passed] = FIFOCache(_MOST_PODS)
+        self._passed: FIFOCache[str, Passed] = FIFOCache(_MOST_NODE_BYTES, _size_of)
         self._cycle: ActiveCycle | None = None
 
     def keep(self, cycle: ActiveCycle, nodes: Sequence[Node]) -> None:
@@ -52,3 +54,8 @@ class Attempts:
         """A bind call can come after its pod's deletion, and must not then hold a node for it."""
         if kind == "Pod" and old is not None and new is None:
             self.forget(old.uid)
+
+
+def _size_of(passed: Passed) -> int:
+    size = len(passed.pod.json) + sum(len(node.json) for node in passed.nodes)
+    return min(max(size, _MOST_NODE_BYTES // _MOST_PODS), _MOST_NODE_BYTES)

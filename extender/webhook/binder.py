@@ -8,6 +8,7 @@ from extender.engine.engine import Engine
 from extender.engine.guard import AttemptError
 from extender.framework.records import Recorder
 from extender.model.pod import Pod, PodInfo, derived_uid
+from extender.webhook.assumptions import Assumptions
 from extender.webhook.attempts import Attempts, Passed
 from extender.webhook.inflight import InFlight
 from extender.wire.requests import ExtenderBindingArgs
@@ -17,7 +18,10 @@ MOST_BINDS = 1000
 
 
 class Binder:
-    def __init__(self, engine: Engine, attempts: Attempts, inflight: InFlight | None) -> None:
+    def __init__(
+        self, engine: Engine, attempts: Attempts, inflight: InFlight | None, assumptions: Assumptions | None
+    ) -> None:
+        self._assumptions = assumptions
         self._engine = engine
         self._attempts = attempts
         self._inflight = inflight
@@ -44,6 +48,8 @@ class Binder:
         pod = self._identify(args, passed)
         while True:
             with self._engine.cache.lock:
+                if self._assumptions:
+                    self._assumptions.end(pod.uid)
                 self._engine.cancel(pod.uid, "a later bind call for the pod replaced this one")
                 if (earlier := self._engine.bindings.get(pod.uid)) is None:
                     bound_to = self._engine.cache.pods.bound_node(pod.uid) or pod.node_name
@@ -74,7 +80,12 @@ class Binder:
         with engine.locked(pod):
             if passed and passed.nodes and not engine.backend.live:
                 engine.cache.borrow(passed.nodes)
-            return steps.assume(cycle, steps.recheck(cycle, node_name))
+            # To the hooks from reserve on, a pod that is only decided is not there yet: its own bind call is to come.
+            decided, pods = self._assumptions, engine.cache.pods
+            with pods.overlay(decided.uids(node_name) if decided else ()):
+                node = steps.recheck(cycle, node_name)
+                with pods.overlay(decided.uids() if decided and cycle.profile.bind_hooks else ()):
+                    return steps.assume(cycle, node)
 
     def _settle(self, uid: str) -> None:
         if self._inflight:

@@ -37,7 +37,7 @@ class InFlight:
         """The pod has passed the filters, and should be bound soon."""
         with self._changed:
             if patience := self._patience.get(pod.uid, WAIT_SECONDS):
-                self._in_flight[pod.uid] = _Flight(time.monotonic() + patience, _version(pod))
+                self._in_flight[pod.uid] = _Flight(time.monotonic() + patience, version_of(pod))
 
     def settle(self, uid: str) -> None:
         """Its bind call came, or it is bound or gone."""
@@ -76,12 +76,12 @@ class InFlight:
             return
         with self._changed:
             flight = self._in_flight.get(new.uid)
-            if flight and _version(new) > flight.version and new.failed_scheduling:
+            if flight and version_of(new) > flight.version and new.failed_scheduling:
                 del self._in_flight[new.uid]
                 self._patience[new.uid] = _AFTER_FAILURE_SECONDS
                 self._changed.notify_all()
 
 
-def _version(pod: Pod) -> int:
+def version_of(pod: Pod) -> int:
     """The watch can lag, and a failure from before this attempt says nothing about it."""
     return int(pod.resource_version) if pod.resource_version.isdecimal() and len(pod.resource_version) < 40 else 0

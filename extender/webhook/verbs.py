@@ -1,6 +1,8 @@
 """The four verbs, from request bytes to a recorded reply. There always is one."""
 
 import logging
+import random
+import threading
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -12,16 +14,32 @@ from extender.engine.cycle import SUCCESS, ActiveCycle
 from extender.engine.engine import Engine
 from extender.engine.filtering import UNKNOWN_NODE, run_pre_filter
 from extender.engine.guard import AttemptError, InvalidPodError
+from extender.engine.profile import Profile
 from extender.engine.scoring import on_scale, totals
 from extender.errors import ClusterError, InputError
 from extender.framework.nodes import Mask, Nodes
-from extender.framework.records import EntryRecord, FilterRecord, HookRecord, Recorder, Verdict
+from extender.framework.records import (
+    DecisionRecord,
+    EntryRecord,
+    FilterRecord,
+    HookRecord,
+    Recorder,
+    Selection,
+    Verdict,
+)
 from extender.framework.status import Status
+from extender.kube.live import LiveCluster
+from extender.kube.status import StatusWriter
 from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.recording.calllog.reader import CallReader
 from extender.recording.recorder import CallRecorder, Recording
+from extender.webhook.assumptions import Assumptions
 from extender.webhook.attempts import Attempts
 from extender.webhook.binder import Binder
 from extender.webhook.inflight import InFlight
+from extender.webhook.preemptor import Preemptor
+from extender.webhook.waker import Waker
 from extender.wire import replies
 from extender.wire.protocol import EXTENDER_NAME, MAX_EXTENDER_SCORE, Failure, Reply, error_reply
 from extender.wire.requests import ExtenderArgs, ExtenderBindingArgs, ExtenderPreemptionArgs, RequestReader, Victims
@@ -31,12 +49,16 @@ log = logging.getLogger(__name__)
 _NO_CLUSTER = Status.unresolvable(
     "node(s) were unknown to the extender (it needs --kubeconfig or --cluster to look up names)"
 )
+_MAKING_ROOM = Status.unschedulable("a plugin is making room for the pod already")
+_LAST_WRITES_SECONDS = 2.0
+_MOST_REASONS = 100
+"""Beside a chosen node. kube-scheduler would spend longer on decoding thousands than we do on deciding."""
 _CACHE = "NodeCache"
 """Stands for a plugin's name in the results of a node that no plugin saw."""
 
 
 class Webhook:
-    """`entry` is ours in the scheduler's configuration, if that is known."""
+    """`entry` is ours in the scheduler's configuration, if known. Given `stock`, it wakes a live cluster's pods."""
 
     def __init__(
         self,
@@ -44,17 +66,29 @@ class Webhook:
         recording: Recording,
         max_score: int = MAX_EXTENDER_SCORE,
         entry: EntryRecord | None = None,
+        *,
+        decide: bool = False,
+        stock: Profile | None = None,
     ) -> None:
         self._engine = engine
         self._recording = recording
         self._max_score = max_score
-        self._entry = entry
+        self._context = [entry] if entry else []
+        self._ties = random.Random()
         self._attempts = Attempts()
         engine.cache.listeners.append(self._attempts.on_change)
-        self.inflight = InFlight() if engine.backend.live and engine.cache.needs.reads_pods else None
+        self._assumptions = Assumptions(engine) if decide else None
+        self._restoring = threading.Lock()
+        self._to_restore = CallReader(recording.log.path) if recording.log and engine.backend.live else None
+        settles = engine.backend.live and not decide and any(each.reads_pods for each in engine.profiles.values())
+        self.inflight = InFlight() if settles else None
         if self.inflight:
             engine.cache.listeners.append(self.inflight.on_change)
-        self._binder = Binder(engine, self._attempts, self.inflight)
+        self.writer = StatusWriter(engine.backend.client) if isinstance(engine.backend, LiveCluster) else None
+        self._preemptor = Preemptor(engine, self.writer) if self.writer else None
+        self._stock = stock
+        self._waker: Waker | None = None
+        self._binder = Binder(engine, self._attempts, self.inflight, self._assumptions)
         reader = RequestReader()
         self._verbs: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, Recorder], bytes]]] = {
             "filter": (reader.nodes_args, self._filter),
@@ -63,9 +97,22 @@ class Webhook:
             "bind": (reader.bind_args, self._bind),
         }
 
+    def start(self) -> None:
+        """After the engine: a plugin's events may depend on what its `start` set up."""
+        if self._stock and self.writer:
+            with self._engine.cache.lock:
+                self._waker = Waker(self._engine, self._stock, self.writer)
+            self._waker.start()
+
+    def stop(self) -> None:
+        if self._waker:
+            self._waker.stop()
+        if self.writer:
+            self.writer.queue.close(_LAST_WRITES_SECONDS)
+
     def answer(self, verb: str, body: bytes) -> Reply:
         call = CallRecorder(self._recording, self._engine.clock, EXTENDER_NAME, verb)
-        return call.finish(body, self._reply(call, body), self._entry)
+        return call.finish(body, self._reply(call, body), *self._context)
 
     def _reply(self, call: CallRecorder, body: bytes) -> Reply:
         read, run = self._verbs[call.verb]
@@ -87,28 +134,82 @@ class Webhook:
 
     def _filter(self, args: ExtenderArgs, record: Recorder) -> bytes:
         engine, pod, sent = self._engine, args.pod, [each.node for each in args.nodes or ()]
-        engine.cancel(pod.uid, "a later attempt to schedule the pod replaced this one")
-        self._attempts.forget(pod.uid)
-        cycle = engine.new_cycle(pod, record)
-        engine.backend.meet(pod)
+        cycle = self._begin_attempt(pod, record)
         if self.inflight:
             self.inflight.wait_for_others(pod, patiently=cycle.profile.reads_pods)
-        with engine.locked(pod):
-            nodes, known = self._candidates(args.names, sent)
-            filtered = steps.filter_nodes(cycle, nodes)
-            if not len(filtered.feasible):
-                steps.preempt(cycle, filtered.after._replace(nominated=None))
+        with engine.cache.lock:
+            with engine.locked(pod):
+                nodes, known = self._candidates(args.names, sent)
+                making_room = self._preemptor.making_room(pod) if self._preemptor else ""
+                filtered = steps.filter_nodes(cycle, nodes, post_filter=not making_room)
+                chosen = self._choose(cycle, filtered.feasible) if self._assumptions else None
+            if len(filtered.feasible):
+                self._passed(cycle, sent, chosen)
             else:
-                self._attempts.keep(cycle, sent)
-                if self.inflight:
-                    self.inflight.expect(pod)
-        failed, unresolvable = replies.failed_nodes(filtered.record)
+                self._rejected(cycle, pod, args.names, filtered, making_room)
+        brief = chosen and len(args.names) - len(filtered.feasible) > _MOST_REASONS
+        failed, unresolvable = ({}, {}) if brief else replies.failed_nodes(filtered.record)
         if len(nodes) < len(known):
             unresolvable |= self._report_unknown(list(compress(args.names, ~known)), record)
+        if self._waker:
+            # kube-scheduler finds no victim on a node that only we rejected, says so on the pod in a varying order,
+            # and retries for each new message. But it keeps a nomination only while that node is resolvable.
+            kept = {making_room: failed.pop(making_room)} if making_room in failed else {}
+            failed, unresolvable = kept, unresolvable | failed
+        passed = [chosen] if chosen else replies.passed_nodes(filtered.record)
         if args.nodes is None:
-            return replies.names_reply(replies.passed_nodes(filtered.record), failed, unresolvable)
-        known[known] = filtered.record.outcomes == 0
-        return replies.nodes_reply((each.json for each in compress(args.nodes, known.tolist())), failed, unresolvable)
+            return replies.names_reply(passed, failed, unresolvable)
+        wanted = set(passed)
+        return replies.nodes_reply((each.json for each in args.nodes if each.node.name in wanted), failed, unresolvable)
+
+    def _begin_attempt(self, pod: Pod, record: Recorder) -> ActiveCycle:
+        """Whatever the pod's last attempt left behind ends here."""
+        engine = self._engine
+        if self._assumptions and self._to_restore and not engine.unready():
+            with self._restoring:
+                if self._to_restore:
+                    self._assumptions.restore(self._to_restore)
+                self._to_restore = None
+        self._attempts.forget(pod.uid)
+        with engine.cache.lock:
+            engine.cancel(pod.uid, "a later attempt to schedule the pod replaced this one")
+            if self._waker:
+                self._waker.forget(pod)
+            if self._assumptions:
+                self._assumptions.end(pod.uid)
+            if self._preemptor:
+                self._preemptor.begin_attempt(pod)
+            cycle = engine.new_cycle(pod, record)
+            engine.backend.meet(pod)
+        if self._assumptions:
+            record(DecisionRecord(cycle.profile.bind_hooks))
+        return cycle
+
+    def _choose(self, cycle: ActiveCycle, feasible: Nodes) -> str:
+        if len(feasible) < 2:
+            return "".join(feasible.names)
+        return steps.select_node(feasible, totals(steps.score_nodes(cycle, feasible)), self._ties).name
+
+    def _passed(self, cycle: ActiveCycle, sent: Sequence[Node], chosen: str | None) -> None:
+        self._attempts.keep(cycle, sent)
+        if self._preemptor:
+            self._preemptor.passed(cycle.pod)
+        if self.inflight:
+            self.inflight.expect(cycle.pod)
+        if self._assumptions and chosen:
+            cycle.record(Selection(chosen))
+            self._assumptions.add(cycle.pod, chosen)
+
+    def _rejected(
+        self, cycle: ActiveCycle, sent: Pod, names: list[str], filtered: steps.Filtered, making_room: str
+    ) -> None:
+        if self._preemptor:
+            self._preemptor.rejected(sent, filtered.after, bool(making_room))
+        else:
+            steps.preempt(cycle, filtered.after)
+        if self._waker:
+            unknown = [_CACHE] * (len(filtered.record.node_names) < len(names))
+            self._waker.rejected(sent, names, {*(each.plugin for each in filtered.record.verdicts[1:]), *unknown})
 
     def _prioritize(self, args: ExtenderArgs, record: Recorder) -> bytes:
         pod, passed = args.pod, self._attempts.passed(args.pod.uid)
@@ -133,6 +234,10 @@ class Webhook:
         with self._engine.locked(args.pod):
             self._candidates([], [])
             run_pre_filter(cycle)
+            if self._preemptor and self._preemptor.has_plan(args.pod):
+                for name in args.victims:
+                    record(HookRecord("preempt", EXTENDER_NAME, _MAKING_ROOM, [name]))
+                return replies.preempt_reply({})
             kept = {name: victims for name, victims in args.victims.items() if self._would_help(cycle, name, victims)}
         return replies.preempt_reply(kept)
 

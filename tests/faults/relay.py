@@ -18,6 +18,8 @@ class Relay(ThreadingHTTPServer):
         self.plane = plane
         self.rules = {}
         self.requests = []
+        self.lag = 0
+        """Seconds by which each piece of a watch comes late."""
         self.watches = []
         self.closing = threading.Event()
         url = f"http://127.0.0.1:{self.server_port}"
@@ -77,6 +79,8 @@ class Exchange(BaseHTTPRequestHandler):
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
             while (chunk := reply.read1(1 << 16)) and not self.muted:
+                if self.server.lag and "watch=true" in self.path:
+                    self.server.closing.wait(self.server.lag)
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         if self.muted:
             self.hang()

@@ -1,4 +1,4 @@
-"""Finding or installing etcd, kube-apiserver, kube-scheduler and kubectl."""
+"""Finding or installing etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 VERSION = os.environ.get("KUBE_VERSION", "1.34.3")
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
 
 
 class Unavailable(Exception):

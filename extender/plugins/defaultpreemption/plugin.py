@@ -1,10 +1,10 @@
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from marshmallow import validate
 
-from extender import Code, Cycle, Nodes, Nomination, Plugin, Pod, Status
+from extender import Code, Cycle, Handle, Nodes, Nomination, Plugin, Pod, PodInfo, Status
 from extender.plugins.defaultpreemption.budgets import BUDGETS, Budgets
 from extender.plugins.defaultpreemption.victims import Candidate, least_cost, lowest_priority, select_victims
 
@@ -58,7 +58,8 @@ class DefaultPreemption(Plugin):
                 break
             node = cycle.cluster.node(name)
             assert node is not None
-            outcome = select_victims(self.handle, cycle, node, budgets)
+            lower = (pod for pod in node.pods if pod.priority < cycle.pod.priority)
+            outcome = select_victims(self.handle, cycle, node, lower, budgets)
             if isinstance(outcome, Status):
                 reasons.update(outcome.reasons)
                 continue
@@ -66,6 +67,21 @@ class DefaultPreemption(Plugin):
             if best is None or outcome.cost < best.cost:
                 best = outcome
         return best
+
+
+def needed_victims(
+    handle: Handle, cycle: Cycle, rejected: Mapping[str, Status], node_name: str, victims: Sequence[PodInfo]
+) -> Sequence[PodInfo]:
+    """Hold another plugin's choice to this one's rules. Victims whose part the filters cannot show are all kept."""
+    if _ineligibility(cycle, rejected):
+        return []
+    node, uids = cycle.cluster.node(node_name), {victim.uid for victim in victims}
+    if node is None or len(here := [pod for pod in node.pods if pod.uid in uids]) < 2:
+        return victims
+    fewest = select_victims(handle, cycle, node, here, Budgets(cycle.cluster))
+    return (
+        victims if isinstance(fewest, Status) else [*fewest.victims, *(v for v in victims if v.node_name != node_name)]
+    )
 
 
 def _ineligibility(cycle: Cycle, rejected: Mapping[str, Status]) -> str:

@@ -1,7 +1,7 @@
 """Choosing the victims on one node, and what they cost in kube-scheduler's order of concerns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -59,9 +59,11 @@ class Candidate(NamedTuple):
     cost: Cost
 
 
-def select_victims(handle: Handle, cycle: Cycle, node: Node, budgets: Budgets) -> Candidate | Status:
-    """Remove every pod of lower priority, then put back those that leave room. A status says why that is no use."""
-    lower = sorted((pod for pod in node.pods if pod.priority < cycle.pod.priority), key=importance, reverse=True)
+def select_victims(
+    handle: Handle, cycle: Cycle, node: Node, among: Iterable[PodInfo], budgets: Budgets
+) -> Candidate | Status:
+    """Remove all of these pods, then put back those that leave room. A status says why that is no use."""
+    lower = sorted(among, key=importance, reverse=True)
     if not (status := handle.dry_run(cycle, node, without=lower)).is_success:
         return status
     protected = budgets.exceeded_by(lower)

@@ -1,0 +1,141 @@
+"""Preempting behind kube-scheduler, whose own dry run never asks an extender.
+
+It may preempt for the same pod in the same attempt. So a plan holds its room at once, but evicts only after that
+attempt has ended with no nomination of kube-scheduler's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from extender.engine.engine import Engine
+from extender.engine.filtering import PostFiltered
+from extender.errors import ClusterError
+from extender.kube.events import NOT_FOUND
+from extender.kube.status import StatusWriter
+from extender.model.pod import Pod, PodInfo
+
+NOMINATED = "kube-extender/nominated"
+"""`NODE/UID`. kube-scheduler clears `nominatedNodeName` after any error, and so whenever we restart."""
+PLAN_SECONDS = 1.5
+_MOST_WRITES = 4
+
+
+@dataclass(eq=False)
+class _Plan:
+    pod: Pod
+    """As kube-scheduler sent it."""
+    node_name: str
+    victims: Sequence[PodInfo] = ()
+    writes: int = 0
+    """From the first, the victims are on their way out."""
+
+
+class Preemptor:
+    """The caller holds the cache's lock."""
+
+    def __init__(self, engine: Engine, writer: StatusWriter) -> None:
+        self._engine = engine
+        self._writer = writer
+        self._plans: dict[str, _Plan] = {}
+        self._due: set[str] = set()
+        engine.cache.listeners.append(self._on_change)
+        engine.preemptions.listeners.append(self._on_victim)
+
+    def begin_attempt(self, pod: Pod) -> None:
+        """The last attempt may have taken a node, and so ended the nomination, before it failed."""
+        if plan := self._plans.get(pod.uid):
+            self._engine.nominator.nominate(pod, plan.node_name)
+        else:
+            self._engine.nominator.release(pod.uid)
+
+    def has_plan(self, pod: Pod) -> bool:
+        return pod.uid in self._plans
+
+    def making_room(self, pod: Pod) -> str:
+        """The node on which victims are still leaving for the pod, ours or kube-scheduler's; or nothing."""
+        cache, plan = self._engine.cache, self._plans.get(pod.uid)
+        ours = plan if plan and plan.writes else None
+        if ours and any(victim.uid in cache.pods.placed for victim in ours.victims):
+            return ours.node_name  # Even if the watch has yet to show them terminating.
+        node = cache.view.node(ours.node_name if ours else pod.nominated_node_name) if cache.needs.reads_pods else None
+        leaving = (each for each in (node.pods if node else ()) if each.terminating and each.priority < pod.priority)
+        return node.name if node and any(ours or each.preempted for each in leaving) else ""
+
+    def passed(self, pod: Pod) -> None:
+        if (plan := self._plans.get(pod.uid)) and not plan.writes:
+            self._give_up(plan)
+
+    def rejected(self, pod: Pod, after: PostFiltered, making_room: bool) -> None:
+        plan = self._plans.get(pod.uid)
+        if making_room:
+            if plan and pod.nominated_node_name != plan.node_name and plan.writes < _MOST_WRITES:
+                plan.pod = pod
+                self._carry_out_soon(pod.uid)
+        elif after.nominated == "" and plan:
+            self._give_up(plan)
+        elif after.nominated and (after.victims or not plan or plan.node_name != after.nominated):
+            self._plans[pod.uid] = _Plan(pod, after.nominated, after.victims)
+            self._engine.nominator.nominate(pod, after.nominated)
+            self._carry_out_soon(pod.uid)
+
+    def _carry_out_soon(self, uid: str) -> None:
+        if uid not in self._due:
+            self._due.add(uid)
+            submit = partial(self._writer.queue.put, (uid, NOMINATED), partial(self._carry_out, uid))
+            self._engine.clock.call_later(PLAN_SECONDS, submit)
+
+    def _carry_out(self, uid: str) -> None:
+        """On one of the writer's threads, which tries again after a failure."""
+        with self._engine.cache.lock:
+            self._due.discard(uid)
+            if (plan := self._plans.get(uid)) is None:
+                return
+        current = self._fetch(plan.pod)
+        with self._engine.cache.lock:
+            if self._plans.get(uid) is not plan:
+                return
+            if not current or current.nominated_node_name not in ("", plan.node_name, plan.pod.nominated_node_name):
+                self._give_up(plan)  # It needs no room any more, or is getting it elsewhere.
+                return
+            plan.writes += 1
+        # First, so that the room is the pod's even if this process dies with the victims.
+        self._writer.patch(plan.pod, {NOMINATED: f"{plan.node_name}/{uid}"}, plan.node_name)
+        with self._engine.cache.lock:
+            for victim in plan.victims if self._plans.get(uid) is plan else ():
+                if (placed := self._engine.cache.pods.placed.get(victim.uid)) and not placed.terminating:
+                    self._engine.preemptions.begin(placed, plan.pod)
+
+    def _fetch(self, pod: Pod) -> Pod | None:
+        """The pod as it is now, if it is still pending."""
+        try:
+            current = self._engine.backend.fetch_pod(pod.namespace, pod.name)
+        except ClusterError as error:
+            if error.status != NOT_FOUND:
+                raise
+            return None
+        pending = current.uid == pod.uid and not (current.node_name or current.terminating)
+        return current if pending and isinstance(current, Pod) else None
+
+    def _give_up(self, plan: _Plan) -> None:
+        pod = plan.pod
+        del self._plans[pod.uid]
+        self._engine.nominator.release(pod.uid)
+        if plan.writes or NOMINATED in pod.annotations:
+            self._writer.queue.put((pod.uid, NOMINATED), partial(self._writer.patch, pod, {NOMINATED: None}))
+
+    def _on_victim(self, victim: PodInfo, preemptor: Pod, failure: str) -> None:
+        if failure and (plan := self._plans.get(preemptor.uid)):
+            plan.victims = [each for each in plan.victims if each.uid != victim.uid]
+
+    def _on_change(self, kind: str, old: Any, new: Any) -> None:
+        if kind != "Pod":
+            return
+        if not isinstance(new, Pod) or new.node_name or new.terminating:
+            self._plans.pop((new or old).uid, None)
+        elif old is None and new.uid not in self._plans:
+            node_name, _, uid = new.annotations.get(NOMINATED, "").partition("/")
+            if uid == new.uid:  # And not a copy of that pod's manifest.
+                self._plans[uid] = _Plan(new, node_name, writes=1)
+                self._engine.nominator.nominate(new, node_name)
