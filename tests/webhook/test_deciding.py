@@ -14,7 +14,7 @@ from extender.testing import node, nodes
 from extender.webhook import assumptions
 from extender.webhook.verbs import Webhook
 from tests.support.controlplane import scheduler_config
-from tests.support.gangs import member
+from tests.support.gangs import gang
 from tests.support.plugins import plugin
 from tests.support.service import sent_pod, table
 
@@ -126,7 +126,7 @@ def test_a_call_that_comes_after_its_pods_deletion_holds_nothing():
 
 def test_a_gang_member_that_is_only_decided_does_not_count_as_gathered(local):
     service = local(node("a"), decide=True, plugins=["Coscheduling"])
-    first, second = (sent_pod(name, member(name, 2)["metadata"]["labels"]) for name in ("first", "second"))
+    first, second = gang("job", 2)
     assert [service.fitting(each, "a") for each in (first, second)] == [["a"], ["a"]]
     waiting = service.begin_bind(first, "a")
     assert (service.bind(second, "a"), waiting.result(30)) == ("", "")
