@@ -1,19 +1,17 @@
-# For kube-scheduler: `kube-scheduler --config scheduler.yaml`. It asks kube-extender on the same host or in the same pod.
+# For kube-scheduler: `kube-scheduler --config scheduler.yaml`.
+# It asks `kube-extender serve --decide` on the same host or in the same pod.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 
 # Outside a pod, also set clientConnection.kubeconfig.
 
-# By default kube-scheduler offers a sample of the nodes, and looks no further if an extender rejects all of it.
+# The best of all nodes. Without this a pod gets the best of a sample, which is faster in a large cluster.
 percentageOfNodesToScore: 100
 
-extenders:
+extenders: # Ours goes last, since it leaves a later filter only one node.
   - urlPrefix: http://127.0.0.1:8888
     filterVerb: filter
-    prioritizeVerb: prioritize
     preemptVerb: preempt
-    bindVerb: bind
-    weight: 2 # The extender's best node gains 100 times this, like that of a built-in plugin.
-    # Names only. Whole nodes are far slower, and kube-scheduler 1.34 then scores them as if they were empty.
-    nodeCacheCapable: true
+    bindVerb: bind # For the hooks from reserve on. If no plugin has any, leaving it out is faster.
+    nodeCacheCapable: true # Names only. Whole nodes are far slower.
     httpTimeout: 30s # Longer than any wait in a permit hook.

@@ -45,6 +45,7 @@ spec:
           image: kube-extender:0.1.0
           args:
             - serve
+            - --decide
             - --in-cluster
             - --listen=127.0.0.1:8888
             - --probe-listen=[$(POD_IP)]:8889

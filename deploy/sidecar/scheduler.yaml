@@ -10,9 +10,7 @@ profiles:
 extenders:
   - urlPrefix: http://127.0.0.1:8888
     filterVerb: filter
-    prioritizeVerb: prioritize
     preemptVerb: preempt
     bindVerb: bind
-    weight: 2
     nodeCacheCapable: true
     httpTimeout: 30s # Keep it longer than any wait in a permit hook.

@@ -97,7 +97,7 @@ class Plugin:
     def stop(self) -> None:
         """Called once, after the last hook."""
 
-    # The queue hooks. Behind kube-scheduler they never run, since the queue is its own.
+    # The queue hooks. Behind kube-scheduler the queue is its own, and only the events count.
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         """A rejection keeps the pod out of the queue."""

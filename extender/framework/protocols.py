@@ -79,10 +79,10 @@ class Handle(Protocol):
         """Call back once on that clock. The callback runs like a hook up to `permit`: alone, and with no I/O."""
 
     def activate(self, pods: Iterable[PodInfo]) -> None:
-        """Have these pending pods tried now, whatever their backoff. Behind kube-scheduler it does nothing."""
+        """Have these pending pods tried now, whatever their backoff. Behind kube-scheduler, those that would pass."""
 
     def nominated_pods(self, node_name: str) -> Sequence[Pod]:
-        """The pending pods for which room is held on the node. Behind kube-scheduler there are none."""
+        """The pending pods for which room is held on the node."""
 
     def waiting_pod(self, uid: str) -> WaitingPod | None: ...
 

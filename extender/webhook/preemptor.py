@@ -67,12 +67,11 @@ class Preemptor:
         if (plan := self._plans.get(pod.uid)) and not plan.writes:
             self._give_up(plan)
 
-    def rejected(self, pod: Pod, after: PostFiltered, making_room: bool) -> None:
+    def rejected(self, pod: Pod, after: PostFiltered, making_room: str) -> None:
         plan = self._plans.get(pod.uid)
         if making_room:
-            if plan and pod.nominated_node_name != plan.node_name and plan.writes < _MOST_WRITES:
-                plan.pod = pod
-                self._carry_out_soon(pod.uid)
+            if plan and plan.node_name == making_room != pod.nominated_node_name and plan.writes < _MOST_WRITES:
+                self._carry_out_soon(pod.uid)  # kube-scheduler has cleared the nomination.
         elif after.nominated == "" and plan:
             self._give_up(plan)
         elif after.nominated and (after.victims or not plan or plan.node_name != after.nominated):
@@ -96,8 +95,8 @@ class Preemptor:
         with self._engine.cache.lock:
             if self._plans.get(uid) is not plan:
                 return
-            if not current or current.nominated_node_name not in ("", plan.node_name, plan.pod.nominated_node_name):
-                self._give_up(plan)  # It needs no room any more, or is getting it elsewhere.
+            if not current or self._gets_room_elsewhere(current, plan):
+                self._give_up(plan)
                 return
             plan.writes += 1
         # First, so that the room is the pod's even if this process dies with the victims.
@@ -106,6 +105,10 @@ class Preemptor:
             for victim in plan.victims if self._plans.get(uid) is plan else ():
                 if (placed := self._engine.cache.pods.placed.get(victim.uid)) and not placed.terminating:
                     self._engine.preemptions.begin(placed, plan.pod)
+
+    def _gets_room_elsewhere(self, pod: Pod, plan: _Plan) -> bool:
+        nominated_since = pod.nominated_node_name not in ("", plan.node_name, plan.pod.nominated_node_name)
+        return nominated_since or self.making_room(pod) not in ("", plan.node_name)
 
     def _fetch(self, pod: Pod) -> Pod | None:
         """The pod as it is now, if it is still pending."""

@@ -1,6 +1,7 @@
 """The four verbs, from request bytes to a recorded reply. There always is one."""
 
 import logging
+import math
 import random
 import threading
 from collections.abc import Callable, Sequence
@@ -50,6 +51,7 @@ _NO_CLUSTER = Status.unresolvable(
     "node(s) were unknown to the extender (it needs --kubeconfig or --cluster to look up names)"
 )
 _MAKING_ROOM = Status.unschedulable("a plugin is making room for the pod already")
+_MOST_UNSCORED = 3
 _LAST_WRITES_SECONDS = 2.0
 _MOST_REASONS = 100
 """Beside a chosen node. kube-scheduler would spend longer on decoding thousands than we do on deciding."""
@@ -75,6 +77,8 @@ class Webhook:
         self._max_score = max_score
         self._context = [entry] if entry else []
         self._ties = random.Random()
+        self._unscored = 0.0
+        """How many filter calls have left a choice, if no prioritize call has ever come."""
         self._attempts = Attempts()
         engine.cache.listeners.append(self._attempts.on_change)
         self._assumptions = Assumptions(engine) if decide else None
@@ -145,6 +149,7 @@ class Webhook:
                 chosen = self._choose(cycle, filtered.feasible) if self._assumptions else None
             if len(filtered.feasible):
                 self._passed(cycle, sent, chosen)
+                self._unscored += not chosen and len(filtered.feasible) > 1 and bool(cycle.profile.weights)
             else:
                 self._rejected(cycle, pod, args.names, filtered, making_room)
         brief = chosen and len(args.names) - len(filtered.feasible) > _MOST_REASONS
@@ -204,7 +209,7 @@ class Webhook:
         self, cycle: ActiveCycle, sent: Pod, names: list[str], filtered: steps.Filtered, making_room: str
     ) -> None:
         if self._preemptor:
-            self._preemptor.rejected(sent, filtered.after, bool(making_room))
+            self._preemptor.rejected(sent, filtered.after, making_room)
         else:
             steps.preempt(cycle, filtered.after)
         if self._waker:
@@ -213,7 +218,7 @@ class Webhook:
 
     def _prioritize(self, args: ExtenderArgs, record: Recorder) -> bytes:
         pod, passed = args.pod, self._attempts.passed(args.pod.uid)
-        filtered = self._attempts.take_cycle(pod)
+        filtered, self._unscored = self._attempts.take_cycle(pod), -math.inf
         # The nodes that filter rejected are still part of the cluster.
         sent = [*(passed.nodes if passed else ()), *(each.node for each in args.nodes or ())]
         with self._engine.locked(pod):
@@ -242,6 +247,8 @@ class Webhook:
         return replies.preempt_reply(kept)
 
     def _bind(self, args: ExtenderBindingArgs, record: Recorder) -> bytes:
+        if self._unscored > _MOST_UNSCORED:
+            log.warning("no prioritize call comes, so no score counts: pass --decide, or set `prioritizeVerb`")
         self._binder.bind(args, record)
         return error_reply("")
 

@@ -29,7 +29,7 @@ def test_the_sample_with_whole_nodes_needs_no_cluster(serve):
 
 def test_the_scheduler_config_and_the_profile_place_a_pod_on_the_coolest_node(plane, serve):
     plane.create(*(node(f"node-{heat}", {"example.com/heat": heat}) for heat in ("10", "50", "78")), pod("web"))
-    server = serve("--kubeconfig", plane.kubeconfig, "--profile", CONFIG / "profile.yaml")
+    server = serve("--decide", "--kubeconfig", plane.kubeconfig, "--profile", CONFIG / "profile.yaml")
     config = yaml.safe_load((CONFIG / "scheduler.yaml").read_text().replace("http://127.0.0.1:8888", server.url))
     plane.start_scheduler(**config)
     assert plane.node_of("web") == "node-10"

@@ -139,3 +139,11 @@ def test_whole_nodes_are_remembered_within_a_limit_in_bytes(local, monkeypatch):
         service.call("filter", Pod=sent_pod(name), Nodes={"items": [big]})
     remembered = service.service.verbs.webhook._attempts.passed
     assert [bool(remembered(f"uid-{name}")) for name in ("first", "second", "third")] == [False, True, True]
+
+
+@pytest.mark.parametrize("decide", [False, True])
+def test_scores_that_are_never_asked_for_get_a_warning(local, caplog, decide):
+    service = local(*nodes(2), decide=decide, plugins=[plugin(score=1)])
+    for manifest in map(sent_pod, "abcde"):
+        assert service.bind(manifest, service.fitting(manifest, "node-0", "node-1")[0]) == ""
+    assert ("no prioritize call comes" in caplog.text) != decide
