@@ -91,7 +91,7 @@ class Service:
             if verb == "bind" and (node := read_bind_node(body)):
                 call(Selection(node))
         # Only the log is told what kube-scheduler will refuse: the caller gets the reply as it came.
-        call.finish(body, judged(verb, body, reply, result), entry)
+        call.finish(body, judged(verb, body, reply, result), *[entry] if entry else ())
         return reply
 
     def name_of(self, index: int) -> str:

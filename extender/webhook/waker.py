@@ -29,6 +29,7 @@ from extender.model.pod import Pod, PodInfo
 from extender.scheduler.observer import Observer
 from extender.scheduler.queue import SchedulingQueue
 from extender.scheduler.queueing_hints import ANY_CHANGE, Change, QueueingHints, Wakers, as_change
+from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class Waker:
         engine.handle.activators.append(self._activate)
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="waker", daemon=True).start()
+        CoreThread(target=self._run, name="waker", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
