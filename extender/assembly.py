@@ -49,6 +49,7 @@ def open_engine(
     profile: str | Path | None = None,
     cluster: str | Path | Iterable[str | Path] = (),
     kubeconfig: str | Path | None = None,
+    context: str | None = None,
 ) -> Iterator[Engine]:
     """A started engine for a `Scheduler`, with the default plugins and these. The keywords mean what the flags do.
 
@@ -57,7 +58,9 @@ def open_engine(
     files = [Path(cluster)] if isinstance(cluster, str | Path) else [Path(each) for each in cluster]
     if kubeconfig and files:
         raise InputError("kubeconfig and cluster each give a cluster; choose one")
-    source = ApiClient.from_kubeconfig(Path(kubeconfig)) if kubeconfig else read_manifests(files)
+    if context and not kubeconfig:
+        raise InputError("context names a context of a kubeconfig, so it needs kubeconfig")
+    source = ApiClient.from_kubeconfig(Path(kubeconfig), context) if kubeconfig else read_manifests(files)
     profiles = build_profiles(profile_configs(profile), plugins, STANDALONE)
     engine = make_engine(profiles, source, clock=None if kubeconfig else VirtualClock(), watch_pods=bool(kubeconfig))
     engine.start()

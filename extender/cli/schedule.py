@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from extender.cli.options.context import check_context, context_option
 from extender.cli.options.serving import (
     DEFAULT_STORE,
     connection_options,
@@ -19,6 +20,7 @@ from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 
 @click.command(context_settings={"show_default": True})
 @connection_options
+@context_option
 @click.option(
     "--scheduler-name",
     metavar="NAME",
@@ -34,6 +36,7 @@ from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 @recording_options
 def schedule(access: Access, store: Path | None, **options: Any) -> None:
     """Schedule pods with Python plugins and no kube-scheduler, and record each attempt."""
+    check_context(options["kubeconfig"], options["context"])
     if bool(options["kubeconfig"]) == options["in_cluster"]:
         raise click.UsageError("give the cluster with either --kubeconfig or --in-cluster")
     if not 1 <= options["lease_seconds"] <= 3600:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from extender.cli.options.context import check_context, context_option
 from extender.cli.options.serving import (
     DEFAULT_STORE,
     connection_options,
@@ -22,6 +23,7 @@ from extender.wire.protocol import MAX_EXTENDER_SCORE
 
 @click.command(context_settings={"show_default": True})
 @connection_options
+@context_option
 @click.option("--cluster", type=FILE_OR_FOLDER, multiple=True, help="Read the cluster from manifests. Repeatable.")
 @click.option("--demo", is_flag=True, help="Schedule a few pods in a packaged cluster, with a temporary log.")
 @plugin_options
@@ -34,6 +36,7 @@ from extender.wire.protocol import MAX_EXTENDER_SCORE
 @recording_options
 def serve(access: Access, store: Path | None, **options: Any) -> None:
     """Answer kube-scheduler's extender calls with Python plugins, and record each call."""
+    check_context(options["kubeconfig"], options["context"])
     sources = [
         f"--{name.replace('_', '-')}" for name in ("kubeconfig", "in_cluster", "cluster", "demo") if options[name]
     ]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from extender.cli.options.context import check_context, context_option
 from extender.cli.options.serving import plugin_options
 from extender.cli.options.values import FILE, NEW_FILE
 from extender.errors import InputError
@@ -24,6 +25,7 @@ _LONG_RUN_SECONDS = 0.5
 @click.command(context_settings={"show_default": True})
 @click.argument("files", metavar="FILE...", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--kubeconfig", type=FILE, help="Start from a snapshot of this file's current cluster. Only reads.")
+@context_option
 @plugin_options
 @click.option("--seed", default=0, help="Decides among equally good nodes.")
 # KUBE_EXTENDER_STORE names a service's log, where a simulated attempt would pass for a real one.
@@ -38,6 +40,7 @@ _LONG_RUN_SECONDS = 0.5
 def simulate(
     files: Sequence[Path],
     kubeconfig: Path | None,
+    context: str | None,
     profile: Path | None,
     plugins: Sequence[str],
     seed: int,
@@ -50,6 +53,7 @@ def simulate(
     """
     if not files and not kubeconfig:
         raise click.UsageError("give at least one FILE, or --kubeconfig")
+    check_context(kubeconfig, context)
     from extender import assembly
     from extender.cli.views.placements import print_outcome
     from extender.cli.views.terminal import print_json
@@ -62,7 +66,7 @@ def simulate(
         manifests = list(read_manifests(files))
         if files and not manifests:  # A failed export must not pass for a cluster where everything fits.
             raise InputError(f"there is no object in {', '.join(map(str, files))}")
-        client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig))) if kubeconfig else None
+        client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig, context))) if kubeconfig else None
         simulation = Simulation(profiles, manifests, client)
         recording = stack.enter_context(_recording(store, profiles)) if store else None
         outcome = simulation.run(seed, recording, stack.enter_context(_progress_bar()))

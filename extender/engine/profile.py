@@ -161,7 +161,9 @@ def _create(cls: type[Plugin], config: PluginEntry | None, ready: Plugin | None)
     with setting_up(f"plugin {cls.name} could not be created"):
         try:
             if ready is None:
-                return cls.from_args(args)
+                if not isinstance(made := cls.from_args(args), Plugin):
+                    raise TypeError(f"from_args returned {type(made).__name__}, not the plugin")
+                return made
             ready.validate()
             return ready
         except ValidationError as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from extender.engine.clock import Clock, Timer
+from extender.errors import is_interrupt, summary
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler.observer import Observer
 from extender.scheduler.queueing_hints import Change, Gate, QueueingHints, Wakers, differs
@@ -56,9 +57,12 @@ class _Turn:
 
     def __lt__(self, other: "_Turn") -> bool:
         try:
-            return self.order < other.order
-        except (TypeError, ValueError) as error:
-            log.warning("queue_sort gave keys that cannot be compared, so pods go in order of arrival: %s", error)
+            return bool(self.order < other.order)
+        except BaseException as error:  # Comparing can run a plugin's code, and the heap is half sorted.
+            if is_interrupt(error):
+                raise
+            cause = summary(error)
+            log.warning("queue_sort gave keys that cannot be compared, so pods go in order of arrival: %s", cause)
             return self.order[1] < other.order[1]
 
 

@@ -92,4 +92,6 @@ class Process:
 
 
 def connect(settings: Settings) -> ApiClient:
-    return ApiClient.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else ApiClient.in_cluster()
+    if settings.kubeconfig:
+        return ApiClient.from_kubeconfig(settings.kubeconfig, settings.context)
+    return ApiClient.in_cluster()

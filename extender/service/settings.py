@@ -28,6 +28,7 @@ class Settings:
     proxy: Path | None = None
     annotate: bool = False
     demo: bool = False
+    context: str | None = None
 
     @property
     def live(self) -> bool:

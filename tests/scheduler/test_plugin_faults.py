@@ -11,6 +11,7 @@ from extender.engine.clock import RealClock
 from extender.migration import from_predicate, from_priority
 from extender.testing import AttemptError, Sandbox, evaluate, node, pod, pods
 from extender.webhook import binder
+from tests.scheduler.test_queue import UNSORTED
 from tests.support.commands import invoke_json
 from tests.support.plugins import plugin
 from tests.support.service import sent_pod, write_cluster
@@ -100,6 +101,19 @@ def test_state_that_cannot_be_cloned_beside_a_nominee_fails_the_attempt(world, f
     made.engine.nominator.nominate(made.pod("nominee"), "a")
     made.run_for()
     assert f"cannot be copied; give the value a clone() method: {fail.name}" in made.failures["p"][0].message
+
+
+@pytest.mark.parametrize("method", ["__lt__", "__eq__"])
+def test_sort_keys_that_raise_when_compared_lose_no_pod(world, fail, method, caplog):
+    key = type("Key", (), {method: fail})
+    mine = plugin(queue_sort=lambda self, pod: key())
+    assert list(world(node("n"), *map(pod, "abc"), plugins=[mine], base=UNSORTED).run().nodes) == ["a", "b", "c"]
+    assert f"order of arrival: {fail.name}" in caplog.text
+
+
+def test_from_args_must_return_the_plugin(world):
+    with pytest.raises(InputError, match="from_args returned NoneType"):
+        world(plugins=[plugin(filter=None, from_args=None)])
 
 
 def test_a_hint_wakes_the_pod_and_does_not_reach_whoever_brought_the_node(world, fail):

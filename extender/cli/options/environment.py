@@ -12,7 +12,7 @@ _PREFIX = "KUBE_EXTENDER_"
 # Kubernetes sets KUBE_EXTENDER_PORT=tcp://... in every pod beside a Service named kube-extender.
 _SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://")
 
-_CLUSTERS = ("--kubeconfig", "--in-cluster", "--cluster", "--demo")
+_CLUSTERS = ("--kubeconfig --context", "--in-cluster", "--cluster", "--demo")
 _SERVICE = "--url --ca-file --cert-file --key-file --server-name --insecure"
 _REMOTE = f"{_SERVICE} --timeout --filter-verb --prioritize-verb --preempt-verb --bind-verb"
 _IN_PROCESS = "--profile --plugin --max-score"
