@@ -1,7 +1,7 @@
 """When a pod may enter the queue, in what order, and which changes in the cluster earn it another attempt."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from extender.engine.cycle import checked
@@ -77,19 +77,20 @@ class QueueingHints:
     def wakers(self, pod: Pod, plugins: Iterable[str]) -> Wakers:
         """What could change the minds of these plugins. A waiting pod can be rejected in any name at all."""
         events = self._events[self._engine.profile_for(pod).scheduler_name]
-        return tuple(event for name in sorted(plugins) for event in events.get(name, (ANY_CHANGE,)))
+        declared = (event for name in sorted(plugins) for event in events.get(name, (ANY_CHANGE,)))
+        return tuple(event for event in declared if self._says_yes(event.concerns, pod))
 
     def helps(self, change: Change, pod: Pod, matching: Sequence[ClusterEvent]) -> bool:
         if change.kind == "Pod" and change.new is None and change.old.uid == pod.uid:
             return False  # The room that it has just given up itself.
-        return any(self._hinted(event, change, pod) for event in matching)
+        return any(self._says_yes(event.hint, pod, change.old, change.new) for event in matching)
 
-    def _hinted(self, event: ClusterEvent, change: Change, pod: Pod) -> bool:
-        if event.hint is None:
+    def _says_yes(self, hint: Callable[..., bool] | None, *about: object) -> bool:
+        if hint is None:
             return True
         try:
-            with self._engine.guard.running(getattr(event.hint, "__qualname__", "code"), "a hint"):
-                return bool(event.hint(pod, change.old, change.new))
+            with self._engine.guard.running(getattr(hint, "__qualname__", "code"), "a hint"):
+                return bool(hint(*about))
         except AttemptError:
             return True  # An attempt too many is better than a pod left waiting.
 

@@ -31,6 +31,8 @@ WORKLOADS: dict[str, type[Workload]] = {
 
 MOST_NEW_PODS = 150_000
 """The largest cluster that Kubernetes supports."""
+MOST_WITHOUT_ROOM = 20_000
+"""How many more than the nodes could hold. Each costs an attempt, and its answer is known."""
 MOST_NEW_BYTES = 200_000_000
 
 _Share = Count | Annotated[str, msgspec.Meta(pattern=r"^\d{1,3}%$")]
@@ -92,16 +94,19 @@ class Controllers:
 
     def _grow(self, workloads: list[Workload]) -> None:
         """Each first makes one pod, which shows what the rest would cost."""
+        room = sum(node.allocatable["pods"] for node in self._state.nodes.values())
+        most = min(room + MOST_WITHOUT_ROOM, MOST_NEW_PODS)
         pods = size = 0
         started = []
         for workload in workloads:
             shortfall, members = workload.shortfall, workload.missing()
             if first := next(members, None):
                 pods, size = pods + shortfall, size + shortfall * len(first.manifest.json)
-                if pods > MOST_NEW_PODS or size > MOST_NEW_BYTES:
+                if pods > most or size > MOST_NEW_BYTES:
                     raise InputError(
                         f"{workload.entry.manifest.origin}: with its {shortfall:,} pods, the workloads exceed "
-                        f"a simulation's limit of {MOST_NEW_PODS:,} new pods or {MOST_NEW_BYTES // 10**6} MB of them"
+                        f"the limit of {most:,} new pods for nodes that hold {room:,}, "
+                        f"or {MOST_NEW_BYTES // 10**6} MB of pods"
                     )
                 self._enrol(first, workload)
                 started.append((workload, members))

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 
+import msgspec
+
 from extender.errors import InvalidPod
 from extender.model import schema
 from extender.model.pod import Pod
@@ -41,6 +43,7 @@ def warn_of_doubts(objects: Objects, state: InitialState, controllers: Controlle
         elif pod.node_name and pod.terminating:
             found.append("terminating, and counted as still holding its room")
         elif isinstance(pod, Pod) and not pod.node_name and not pod.terminating:
+            pod = msgspec.structs.replace(pod)  # What is read on demand would stay in memory with the original.
             found += [f"{need}; the result ignores that" for need in unported_needs(pod, device_resources)]
             with suppress(InvalidPod):  # Its attempt says so.
                 found += [

@@ -3,6 +3,7 @@
 import pytest
 
 from extender import InputError
+from extender.plugins.interpodaffinity import plugin as interpodaffinity
 from extender.scheduler import UnportedPlugins
 from extender.testing import node, nodes, pod
 from tests.support.workloads import nodes_of, simulate, thing, tried, workload
@@ -57,8 +58,15 @@ def test_the_scheduler_says_when_a_resource_could_only_come_from_a_device_class(
     ("kind", "size"), [("Deployment", "replicas"), ("StatefulSet", "replicas"), ("Job", "parallelism")]
 )
 def test_the_limit_on_new_pods_is_for_all_workloads_together(kind, size):
+    roomy = node("a")
+    roomy["status"]["allocatable"]["pods"] = "1M"
     with pytest.raises(InputError, match=f"{kind} w1: .*limit of 150,000 new pods"):
-        simulate(node("a"), *(workload(kind, f"w{number}", **{size: 100_000}) for number in range(10)))
+        simulate(roomy, *(workload(kind, f"w{number}", **{size: 100_000}) for number in range(10)))
+
+
+def test_far_more_pods_than_the_nodes_could_hold_are_refused():
+    with pytest.raises(InputError, match="limit of 20,110 new pods for nodes that hold 110"):
+        simulate(node("a"), workload("Deployment", "web", replicas=20_111))
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "DaemonSet"])
@@ -83,3 +91,22 @@ def test_only_the_first_of_many_unknown_fields_are_named(caplog):
 def test_lists_within_lists_are_limited():
     with pytest.raises(InputError, match="nested more than 10 levels"):
         simulate([[[[[[[[[[node("a")]]]]]]]]]])
+
+
+def test_a_bind_is_put_to_waiting_pods_that_seek_others_but_not_to_those_that_avoid_them(monkeypatch):
+    asked, hint = set(), interpodaffinity._changes_neighbours
+    monkeypatch.setattr(
+        interpodaffinity, "_changes_neighbours", lambda pod, *change: asked.add(pod.name) or hint(pod, *change)
+    )
+
+    def rules(app):
+        term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}}
+        return {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+
+    waiting = (
+        pod("apart", affinity={"podAntiAffinity": rules("db")}),
+        pod("near", affinity={"podAffinity": rules("web")}),
+    )
+    outcome = simulate(node("a"), pod("db", {"app": "db"}, node="a"), *waiting, pod("web", {"app": "web"}))
+    assert nodes_of(outcome) == {"apart": None, "near": "a", "web": "a"}
+    assert asked == {"near"}

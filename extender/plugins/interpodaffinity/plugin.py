@@ -41,7 +41,9 @@ class InterPodAffinity(Plugin):
 
     def events_to_register(self) -> list[ClusterEvent]:
         return [
-            ClusterEvent("Pod", hint=_changes_neighbours),
+            # No arrival helps a pod that only keeps away from others, and every bind is an arrival.
+            ClusterEvent("Pod", Action.ADD, _changes_neighbours, lambda pod: bool(pod.pod_affinity.required)),
+            ClusterEvent("Pod", Action.UPDATE | Action.DELETE, _changes_neighbours),
             own_change(lambda pod: pod.labels),
             ClusterEvent("Node", hint=_changes_labels),
             ClusterEvent("Namespace", Action.ADD | Action.UPDATE, _changes_labels),
