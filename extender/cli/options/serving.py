@@ -123,7 +123,7 @@ recording_options = together(
         "--store-max-age", "store_max_seconds", type=DURATION, default="168h", help="Prune calls older than this."
     ),
     click.option(
-        "--redact/--no-redact", default=True, help="Keep env values and last-applied-configuration out of the log."
+        "--redact/--no-redact", default=True, help="Keep env and header values, and manifest copies, out of the log."
     ),
 )
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from urllib.parse import quote
 
@@ -16,23 +16,30 @@ _LEAST_BEGINNING = 12
 _EXCERPT = 100
 """A text of this length may have been cut off, and in the middle of a secret."""
 _PLAIN = re.compile(r"[\w.-]*", re.A)
+_NEVER_ESCAPED = re.compile(r"[\w.:/@=?,;%+ -]*", re.A)
 _PART = re.compile(rf"""[^\s:/@=&?,;"']{{{_LONG},}}""")
 _GO_ESCAPES = str.maketrans({each: f"\\u{ord(each):04x}" for each in "<>&"})
 
 
 class Quotes:
-    """`kept` is the redacted request. A value that it holds anyway, as a label or a node's name, is no secret."""
+    """`forms` gives the secrets' `forms_of`, and is asked only if there is text to search.
 
-    def __init__(self, secrets: Callable[[], Iterable[str]], kept: bytes) -> None:
-        self._secrets = secrets
+    `kept` is the redacted request. A value that it holds anyway, as a label or a node's name, is no secret.
+    """
+
+    def __init__(self, forms: Callable[[], set[str]], kept: bytes) -> None:
+        self._find_forms = forms
         self._kept = kept
 
     @cached_property
     def _forms(self) -> set[str]:
-        return {form for secret in self._secrets() for form in _forms_of(secret)}
+        return self._find_forms()
 
     def may_be_in(self, text: str) -> bool:
-        return bool(text) and any(form[:_LEAST_BEGINNING] in text or _cut_off(form, text) for form in self._forms)
+        if not text:
+            return False
+        likely = (form for form in self._forms if form[:_SHORT] in text)
+        return any(form[:_LEAST_BEGINNING] in text or _cut_off(form, text) for form in likely)
 
     def hidden(self, text: str) -> str:
         pieces, done = [], 0
@@ -58,7 +65,7 @@ class Quotes:
         return lru_cache(None)(lambda value: json.dumps(value).encode() in self._kept)
 
 
-def _forms_of(secret: str) -> set[str]:
+def forms_of(secret: str) -> set[str]:
     if secret in ("", HIDDEN):
         return set()
     if _PLAIN.fullmatch(secret):
@@ -66,7 +73,7 @@ def _forms_of(secret: str) -> set[str]:
     parts = (part for part in _PART.findall(secret) if not part.isalpha())
     forms = {secret, secret.strip(), " ".join(secret.split()), quote(secret, "", errors="replace")}
     for _ in range(2):  # As in the repr of an error that holds JSON.
-        forms |= {each for form in forms if not _PLAIN.fullmatch(form) for each in _escaped(form)}
+        forms |= {each for form in forms if not _NEVER_ESCAPED.fullmatch(form) for each in _escaped(form)}
     return {*forms, *parts} - {""}
 
 

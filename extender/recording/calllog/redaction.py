@@ -14,7 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from extender.recording.calllog.call import Call, Payload
-from extender.recording.calllog.quotes import HIDDEN, Quotes
+from extender.recording.calllog.quotes import HIDDEN, Quotes, forms_of
 from extender.recording.calllog.texts import texts_of, with_texts
 from extender.wire.protocol import EXTENDER_NAME
 
@@ -41,6 +41,11 @@ _BEFORE_A_LIST = np.isin(np.arange(256), list(b'\\": \t\r\n'))
 _NOT_TEXT = ("nodes", "nodenames", "nodenametovictims", "nodenametometavictims")
 
 
+class _BareScore(msgspec.Struct, rename="pascal", forbid_unknown_fields=True, gc=False):
+    host: str
+    score: int
+
+
 class Redactor:
     """Safe to use from any thread. A bind request holds no pod, so the secrets of recent pods are remembered."""
 
@@ -52,13 +57,16 @@ class Redactor:
         found: list[bytes] = []
         request, reply, is_ours = redact(payload.request, found), payload.reply, call.extender == EXTENDER_NAME
         # The plugins' replies hold no pod, and only the request's nodes, so most need no search.
-        if not is_ours or (found and reply.startswith(b'{"Nodes":{')):
+        if not is_ours or (found and reply.startswith(b'{"Nodes":{') and not _same_nodes(payload.request, request)):
             reply = redact(reply, found)
         if not (found := self._with_remembered(call, found)):
             return call, payload
-        quotes = Quotes(lambda: (value for each in found for value in _values(each)), request)
+        quotes = Quotes(lambda: set().union(*map(_spellings, found)), request)
         texts = texts_of(call, payload)
-        if is_quoted := quotes.may_be_in("\n".join(texts)) and any(quotes.hidden(each) != each for each in texts):
+        # The error comes last, since it may end in the middle of a secret.
+        if is_quoted := quotes.may_be_in("\n".join(reversed(texts))) and any(
+            quotes.hidden(each) != each for each in texts
+        ):
             call, payload = with_texts(call, payload, quotes.hidden)
         if is_quoted or not is_ours:  # What the plugins' replies quote is in the error or the records too.
             reply = _without_quotes(reply, quotes)
@@ -74,6 +82,10 @@ class Redactor:
             with self._lock:
                 self._recent[call.namespace, call.pod] = found
         return found
+
+
+def _same_nodes(request: bytes, redacted: bytes) -> bool:
+    return request.endswith(memoryview(redacted)[max(redacted.find(b'"Nodes":{'), 0) :])
 
 
 def _size(found: list[bytes]) -> int:
@@ -109,13 +121,27 @@ def _without_copies(body: bytes, found: list[bytes]) -> bytes:
         found.append(match[2])
         return match[1] + MARK
 
-    # Finding one byte is many times faster than finding a word, and most of a long list of names comes after both.
-    end = body.rfind(b"/") + 32
+    end = _end_of_copies(body)
     for name, pattern in _COPIES:
         if body.find(name, 0, end) >= 0:
             body = pattern.sub(hide, body)
-            end = len(body)
+            end = _end_of_copies(body)
     return body
+
+
+def _end_of_copies(body: bytes) -> int:
+    """No name of a copy lies beyond this. Each has a `/`, and `applied` or `kapp`."""
+    # Finding one byte is many times faster than finding a word, and most of a long list of names comes after both.
+    if (end := body.rfind(b"/") + 32) < _PIECE:
+        return end
+    chars = np.frombuffer(body, np.uint8)
+    for start in reversed(range(0, end, _PIECE)):
+        is_p = chars[start : start + _PIECE + 1] == ord("p")
+        if len(at := (is_p[:-1] & is_p[1:]).nonzero()[0] + start):
+            at = at[(chars.take(at - 2, mode="clip") == ord("k")) | (chars.take(at + 3, mode="clip") == ord("i"))]
+            if len(at):
+                return int(at[-1]) + 32
+    return 0
 
 
 def _possible_lists(body: bytes) -> Iterable[int]:
@@ -142,14 +168,14 @@ def _without_values(entries: bytes) -> bytes:
     return _VALUE_OR_OTHER_STRING.sub(lambda match: match[1] + MARK if match[1] else match[0], entries)
 
 
-@lru_cache(maxsize=8)
-def _values(held: bytes) -> list[str]:
-    """The secrets in a list that `redact` found, or in a copy of the manifest."""
+@lru_cache(maxsize=32)
+def _spellings(held: bytes) -> set[str]:
+    """Of the secrets in a list that `redact` found, or in a copy of the manifest."""
     if _LIST.match(held):
-        return [_text(value) for key, value in _VALUE_OR_OTHER_STRING.findall(held) if key]
+        return {form for key, value in _VALUE_OR_OTHER_STRING.findall(held) if key for form in forms_of(_text(value))}
     lists: list[bytes] = []
     redact(_text(held).encode(errors="surrogatepass"), lists)
-    return [value for each in lists for value in _values(each)]
+    return set().union(*map(_spellings, lists))
 
 
 def _without_quotes(reply: bytes, quotes: Quotes) -> bytes:
@@ -161,16 +187,25 @@ def _without_quotes(reply: bytes, quotes: Quotes) -> bytes:
     parts = [reply] if isinstance(whole, list) else [bytes(whole[key]) for key in whole if key.lower() not in _NOT_TEXT]
     hidden = lru_cache(None)(lambda string: _edited(string, quotes.hidden))  # Thousands of nodes share a reason.
     for part in parts:
-        if quotes.may_be_in(part.decode(errors="replace")):
+        if quotes.may_be_in(_distinct_text(part)):
             reply = reply.replace(part, _KEY_OR_TEXT.sub(lambda match: match[1] or hidden(match[0]), part))
     return reply
+
+
+def _distinct_text(part: bytes) -> str:
+    """What there is to search. Reasons by node and bare scores are long, and say little."""
+    try:
+        usual = msgspec.json.decode(part, type=dict[str, str] | list[_BareScore] | None)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return part.decode(errors="replace")
+    return "\n".join(set(usual.values())) if isinstance(usual, dict) else ""
 
 
 def _text(value: bytes) -> str:
     """A JSON string's text. One that is broken, and a number, are taken as they stand."""
     text = value.decode(errors="replace")
     try:
-        return str(json.loads(text, strict=False)) if text.startswith('"') else text
+        return str(json.loads(text, strict=False)) if "\\" in text else text.strip('"')
     except ValueError:
         return text.strip('"').replace('\\"', '"')
 

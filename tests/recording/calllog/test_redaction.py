@@ -185,3 +185,10 @@ def test_a_lone_surrogate_loses_neither_the_reply_nor_the_call(local):
     assert "ValueError: bad" in service.call("filter", Pod=sent_pod("raises"), NodeNames=["a"])["Error"]
     assert sorted(call.pod for call in service.service.calls.calls()) == ["raises", "rejects"]
     assert service.results("rejects")["file\\udcff"] == "name\\udcff"
+
+
+@pytest.mark.parametrize("name", [APPLIED, "kapp.k14s.io/original", "objectset.rio.cattle.io/applied"])
+def test_a_copy_is_found_anywhere_in_a_large_body(name):
+    for shift in range(50):
+        opening = b" " * ((1 << 17) - shift) + b'"%s":' % name.encode()
+        assert redact(opening + b'"4711"') == opening + b'"[redacted]"'
