@@ -9,6 +9,7 @@ from extender.cli.options.client import output_flag
 from extender.cli.options.values import FILE, NEW_FILE
 from extender.text import counted
 
+_MOST_SHOWN = 100
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
 
 
@@ -50,13 +51,15 @@ def _show(report: dict[str, Any]) -> None:
     from extender.cli.views.terminal import indented, new_console, table, text
 
     console = new_console()
-    for finding in report["findings"]:
+    for finding in report["findings"][:_MOST_SHOWN]:
         place = f"{finding['file']}:{finding['line']}" if finding["line"] else finding["file"]
         label = (finding["severity"], _STYLES[finding["severity"]])
         console.print(text(label, " ", (finding["code"], "bold"), (f"  {place}  {finding['path']}".rstrip(), "dim")))
         cause = finding["cause"] + " kube-scheduler refuses to start." * finding["refused"]
         console.print(indented(table([[text(("cause", "dim")), cause], [text(("fix", "dim")), finding["fix"]]])))
         console.print()
+    if hidden := len(report["findings"][_MOST_SHOWN:]):
+        console.print(text(f"{hidden:,} more are not shown; `-o json` lists them all."))
     counts = [counted(report[key], key.removesuffix("s")) for key in ("errors", "warnings") if report[key]]
     console.print(text((f"{' and '.join(counts)}.", "bold") if counts else ("Nothing found.", "bold green")))
     for note in report["notes"]:

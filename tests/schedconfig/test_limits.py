@@ -1,8 +1,10 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
 from extender import InputError
+from extender.cli import main
 from extender.schedconfig.reading import find_configs
 
 CONFIG = "kind: KubeSchedulerConfiguration\nextenders: []\n"
@@ -42,3 +44,9 @@ def test_a_key_repeated_around_a_config_is_only_a_warning(caplog):
 def test_a_costly_file_is_refused_with_the_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         find_configs(text, "f")[0].extenders()
+
+
+def test_doctor_prints_only_the_first_of_many_findings():
+    shown = CliRunner().invoke(main, ["doctor", "-"], input=CONFIG + "".join(f"k{n}: 1\n" for n in range(150))).stdout
+    assert shown.count("cause") == 100
+    assert "more are not shown" in shown
