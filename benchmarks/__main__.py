@@ -8,7 +8,18 @@ from pathlib import Path
 
 import click
 
-NAMES = ("spread", "default_plugins", "proxy", "reading", "calls", "churn", "large", "throughput", "standalone")
+NAMES = (
+    "spread",
+    "default_plugins",
+    "proxy",
+    "reading",
+    "calls",
+    "churn",
+    "large",
+    "throughput",
+    "advising",
+    "standalone",
+)
 
 
 @click.command()

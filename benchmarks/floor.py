@@ -1,5 +1,6 @@
 """The least that a Flask extender can do: every node passes, and scores 0. It runs on stock gunicorn."""
 
+import random
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,12 @@ def filter_() -> Any:
 @app.post("/prioritize")
 def prioritize() -> Any:
     return [{"Host": name, "Score": 0} for name in request.get_json()["NodeNames"]]
+
+
+@app.post("/any")
+def any_node() -> Any:
+    """The least that deciding can be."""
+    return {"NodeNames": [random.choice(request.get_json()["NodeNames"])]}
 
 
 @app.post("/nothing")

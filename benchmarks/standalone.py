@@ -23,9 +23,9 @@ def run(folder: Path) -> Iterator[Figure]:
     owners = [_replica_set(pod) for pod in pods[::PODS_PER_APP]]
     simulated = _simulate(clusters.write_list(folder / "cluster.json", nodes, owners, pods))
     stock = _live(folder / "stock", nodes + pods, owners, ours=False)
-    yield Figure("simulate against stock", simulated / stock, _rates(simulated, stock), at_least=1)
+    yield Figure("simulate against stock", simulated / stock, _rates(simulated, stock), at_least=8)
     scheduled = _live(folder / "schedule", nodes + pods, owners, ours=True)
-    yield Figure("schedule against stock", scheduled / stock, _rates(scheduled, stock), at_least=0.5)
+    yield Figure("schedule against stock", scheduled / stock, _rates(scheduled, stock), at_least=1)
 
 
 def _rates(ours: float, stock: float) -> str:

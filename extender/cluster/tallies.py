@@ -24,6 +24,8 @@ _Shelf: TypeAlias = tuple[str, str] | None
 MOST_TALLIES = 256
 ROWS_PER_AMOUNT = 32
 """A key that is read gets an array once one row in this many has an amount, so memory follows the number of pods."""
+FEW_KEYS = 16
+"""In a tally with no more than this, such as one by resource, it gets an array at once."""
 
 _LARGEST = 2**63 - 1
 
@@ -108,7 +110,7 @@ class Ledger:
                 del sums[row]
                 emptied.append(key)
             if (array := self._arrays.get(key)) is not None:
-                if row < len(array) <= 2 * ROWS_PER_AMOUNT * len(sums):
+                if row < len(array) and self._is_dense(sums, len(array) // 2):
                     array[row] = _clamped(total)
                 else:
                     del self._arrays[key]
@@ -123,7 +125,7 @@ class Ledger:
         scattered: dict[int, int] = {}
         for key in keys:
             sums = self._sums.get(key, {})
-            if key in self._arrays or len(sums) * ROWS_PER_AMOUNT > capacity:
+            if key in self._arrays or self._is_dense(sums, capacity):
                 array = self._arrays[key] if key in self._arrays else _spread_out(sums, capacity)
                 self._arrays[key] = padded(array, capacity)
                 arrays.append(self._arrays[key])
@@ -133,6 +135,9 @@ class Ledger:
         if scattered:
             arrays.append(_spread_out(scattered, capacity))
         return sum(arrays[1:], arrays[0])[rows] if arrays else np.zeros(len(rows), np.int64)
+
+    def _is_dense(self, sums: Mapping[int, int], rows: int) -> bool:
+        return bool(sums) and (len(self._sums) <= FEW_KEYS or len(sums) * ROWS_PER_AMOUNT > rows)
 
     def _selector_of(self, key: Hashable) -> Selector:
         selector = self._tally.selector(key) if self._tally.selector else EVERYTHING

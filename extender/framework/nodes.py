@@ -96,7 +96,10 @@ class Nodes:
 
     def named(self, names: Iterable[str]) -> Mask:
         """Which of the nodes have one of these names."""
-        return np.isin(self._rows, self._table.rows_of(names))
+        rows = self._table.rows_of(names)
+        marked = np.zeros(1 + max(self._rows.max(initial=0), rows.max(initial=0)), np.bool_)
+        marked[rows] = True
+        return marked[self._rows]
 
     def topology(self, key: str) -> Topology:
         return self._table.topology_at(self._rows, key)

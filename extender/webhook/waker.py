@@ -40,7 +40,7 @@ _SMALLEST_SAMPLE = 100
 _PAUSE_SECONDS = 0.05
 """For kube-scheduler to end the attempt, which would clear a nomination that came sooner."""
 _BUSY_SECONDS = 0.03
-_PATIENCE_SECONDS = 1.0
+_PATIENCE_SECONDS = 3.0
 """While calls keep coming, kube-scheduler is probably about to retry the pod anyway."""
 _FORGET_SECONDS = 15 * 60.0
 _FREE_MISSES = 3

@@ -162,6 +162,7 @@ def test_counts_columns_tallies_and_topologies_equal_a_recount_after_any_changes
         patch("extender.cluster.counts.MOST_QUERIES", room),
         patch("extender.cluster.columns.MOST_COLUMNS", room),
         patch("extender.cluster.tallies.ROWS_PER_AMOUNT", 8 * room),
+        patch("extender.cluster.tallies.FEW_KEYS", room // 2),
     ):
         for (action, *subjects), reads in steps:
             getattr(world, action)(*subjects)
