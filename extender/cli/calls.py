@@ -17,8 +17,8 @@ from extender.errors import InputError
 from extender.wire.protocol import VERBS
 
 if TYPE_CHECKING:
+    from extender.explain.listing import ListedCall
     from extender.explain.sources import Source
-    from extender.recording.calllog.call import Call
     from extender.recording.calllog.reader import Conditions
 
 _POLL_SECONDS = 0.25
@@ -55,11 +55,12 @@ def _conditions(
 @click.group(invoke_without_command=True, short_help="List, follow, show, export and import recorded calls.")
 @source_flags
 @_filter_flags
+@click.option("--node", default="", metavar="NAME", help="Only calls that chose, bound to or refused this node.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many of the newest.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing calls as they are recorded.")
 @output_flag
 @click.pass_context
-def calls(ctx: click.Context, /, limit: int, follow: bool, output: str, **given: Any) -> None:
+def calls(ctx: click.Context, /, node: str, limit: int, follow: bool, output: str, **given: Any) -> None:
     """List the newest recorded calls, oldest first. With `-o json`, each is a line of JSON."""
     if ctx.invoked_subcommand:
         _hand_down(ctx, ctx.invoked_subcommand)
@@ -70,24 +71,24 @@ def calls(ctx: click.Context, /, limit: int, follow: bool, output: str, **given:
     listing = CallList(as_json=output == "json")
     seen = _last_id(source)
     conditions.update({"before": seen + 1, "newest": True, "limit": limit})
-    listing.add(found := source.calls(**conditions))
+    listing.add(found := source.listed(node, **conditions))
     if follow:
         with suppress(KeyboardInterrupt):
-            for found in _arrivals(source, conditions, seen):
+            for found in _arrivals(source, node, conditions, seen):
                 listing.add(found)
     elif not found:
         click.echo("No recorded call matches.", err=True)
 
 
-def _arrivals(source: "Source", conditions: "Conditions", seen: int) -> Iterator[list["Call"]]:
+def _arrivals(source: "Source", node: str, conditions: "Conditions", seen: int) -> Iterator[list["ListedCall"]]:
     """Reading up to a known id moves on past the calls that do not match, so that none is read twice."""
     while True:
         if (last := _last_id(source)) < seen:
             seen = 0  # The log has been replaced.
         conditions.update({"after": seen, "before": last + 1, "newest": False, "limit": _PAGE})
-        yield (found := source.calls(**conditions))
+        yield (found := source.listed(node, **conditions))
         if len(found) == _PAGE:
-            seen = found[-1].id or 0
+            seen = found[-1].call.id or 0
         else:
             seen = last
             time.sleep(_POLL_SECONDS)

@@ -5,6 +5,7 @@ import ssl
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import Protocol, Unpack
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ import requests
 from urllib3.exceptions import InsecureRequestWarning
 
 from extender.errors import InputError
+from extender.explain.listing import ListedCall, listed_calls
 from extender.explain.model import Explanation
 from extender.explain.pods import PodHistory
 from extender.proxy.transport import TlsAdapter, causes_of
@@ -26,6 +28,7 @@ EXPLAIN_PATH = "/api/v1/explain"
 EXPORT_PATH = "/api/v1/export"
 JSON_LINES = "application/jsonl"
 _TIMEOUT_SECONDS = 5, 60
+_OUTCOME = itemgetter("outcome", "refused")
 _ADVICE = {
     "TLSV13_ALERT_CERTIFICATE_REQUIRED": "; give a client certificate with --cert-file and --key-file",
     "TLSV1_ALERT_UNKNOWN_CA": "; its --tls-client-ca-file did not sign this client certificate",
@@ -41,6 +44,8 @@ class Source(Protocol):
 
     def calls(self, **conditions: Unpack[Conditions]) -> list[Call]: ...
 
+    def listed(self, node: str, **conditions: Unpack[Conditions]) -> list[ListedCall]: ...
+
     def lines(self, **conditions: Unpack[Conditions]) -> Iterator[str]:
         """Whole calls, as they are exported."""
 
@@ -52,6 +57,9 @@ class StoreSource(CallReader):
 
     def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
         return PodHistory(self, namespace, pod).explain(attempt, node)
+
+    def listed(self, node: str, **conditions: Unpack[Conditions]) -> list[ListedCall]:
+        return listed_calls(self, node, **conditions)
 
     def lines(self, **conditions: Unpack[Conditions]) -> Iterator[str]:
         return export_lines(self, **conditions)
@@ -78,6 +86,13 @@ class ServiceSource:
 
     def calls(self, **conditions: Unpack[Conditions]) -> list[Call]:
         return [summary_from_line(line) for line in self._lines({**conditions, "brief": True})]
+
+    def listed(self, node: str, **conditions: Unpack[Conditions]) -> list[ListedCall]:
+        lines = self._lines({**conditions, "node": node, "outcomes": True, "brief": True})
+        try:
+            return [ListedCall(summary_from_line(line), *_OUTCOME(json.loads(line))) for line in lines]
+        except KeyError:
+            raise InputError(f"{self._url}: it is an earlier release, which does not give outcomes") from None
 
     def lines(self, **conditions: Unpack[Conditions]) -> Iterator[str]:
         return self._lines(dict(conditions))

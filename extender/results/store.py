@@ -103,6 +103,8 @@ class Trace:
         # A call that is repeated within an attempt replaces its earlier results, once it has any of its own.
         self._store._append(self._key, self.attempt, self._step, record, replace=not self._used)
         self._used = True
+        for listener in self._store.record_listeners:
+            listener(record)
 
     def __enter__(self) -> Self:
         return self
@@ -129,6 +131,7 @@ class ResultStore:
     def __init__(self, score_plugin_weight: Mapping[str, int] | None = None, *, max_bytes: int = 16 << 20) -> None:
         self.call_listeners: list[Callable[[str, str, str, str, bool], None]] = []
         """Told a pod's namespace, name and UID, the verb, and whether the call has ended or is about to begin."""
+        self.record_listeners: list[Callable[[Record | Cell], None]] = []
         self._weights = dict(score_plugin_weight or {})
         self._max_bytes = max_bytes
         self._bytes = 0

@@ -9,6 +9,7 @@ from flask import Blueprint, Response, request
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
 from extender.errors import InputError, field_errors
+from extender.explain.listing import listed_calls
 from extender.explain.pods import NotRecorded, PodHistory
 from extender.explain.sources import EXPLAIN_PATH, EXPORT_PATH, JSON_LINES
 from extender.recording.calllog.export import export_lines, to_line
@@ -109,8 +110,11 @@ def reading_blueprint(reader: CallReader) -> Blueprint:
 
     @routes.get(EXPORT_PATH)
     def export() -> Response:
-        if "brief" in request.args:
-            lines: Iterator[str] = map(to_line, reader.calls(**read_query(_SummariesQuery())))
+        if "outcomes" in request.args:
+            found = listed_calls(reader, request.args.get("node", ""), **read_query(_SummariesQuery()))
+            lines: Iterator[str] = (each.line() for each in found)
+        elif "brief" in request.args:
+            lines = map(to_line, reader.calls(**read_query(_SummariesQuery())))
         else:
             lines = export_lines(reader, **read_query(_ExportQuery()))
         # The first line is read here, while a failure can still change the status.

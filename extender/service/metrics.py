@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -20,11 +21,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
+from extender.framework.records import FilterRecord, HookRecord
 from extender.recording.calllog.call import Call
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 """Upper bounds in seconds."""
 _PREFIX = "kube_extender"
+_NOT_A_REFUSAL = ("pre_filter", "post_filter")
+"""The first one's nodes are in the filter's record, and the second only fails to help."""
 _Kind = TypeVar("_Kind", bound=MetricWrapperBase)
 
 
@@ -44,6 +48,7 @@ class Metrics(Collector):
         )
         hook_times = self.add(Summary, "hook_duration_seconds", "Time in plugins' hooks.", *of_hook)
         hook_failures = self.add(Counter, "hook_failures", "Runs of a hook that ended in an error.", *of_hook)
+        self._rejections = self.add(Counter, "rejections", "Nodes that a plugin refused for a pod.", *of_hook)
         # Finding a series by its labels costs more than adding to it, and each pod runs dozens of hooks.
         self._of_hook = cache(lambda *labels: (hook_times.labels(*labels), hook_failures.labels(*labels)))
 
@@ -75,6 +80,14 @@ class Metrics(Collector):
     def count_call(self, call: Call) -> None:
         self._calls.labels(_label_of(call.extender), call.verb, call.failure or "ok").inc()
         self._durations.labels(_label_of(call.extender), call.verb).observe(call.duration_ms / 1000)
+
+    def count_rejections(self, record: object) -> None:
+        if isinstance(record, FilterRecord) and len(record.verdicts) > 1:
+            for (plugin, status, _), nodes in zip(record.verdicts, np.bincount(record.outcomes), strict=False):
+                if nodes and status.is_rejected:
+                    self._rejections.labels(plugin or "unknown", "filter").inc(int(nodes))
+        elif isinstance(record, HookRecord) and record.status.is_rejected and record.hook not in _NOT_A_REFUSAL:
+            self._rejections.labels(record.plugin or "unknown", record.hook).inc()
 
     def count_hook(self, plugin: str, hook: str, seconds: float, failed: bool) -> None:
         times, failures = self._of_hook(plugin, hook)

@@ -42,6 +42,7 @@ class Process:
             self.reflector.add_result_store(self.logged_results, "CallLogKey")
         self.metrics = Metrics()
         self.recording = Recording(self.results, self.log, self.metrics.count_call)
+        self.results.record_listeners.append(self.metrics.count_rejections)
         engine.guard.listener = self.metrics.count_hook
         self.census = Census(engine, self.queue_depths)
         self.watchdog = Watchdog(engine, self.census, settings.max_hook_seconds)

@@ -116,6 +116,19 @@ def test_calls_can_be_narrowed(source, flags, ids):
     assert [int(line.split()[0]) for line in command("calls", *source, *flags).splitlines()[1:]] == ids
 
 
+def test_each_call_has_its_outcome_and_a_node_picks_the_calls_that_took_or_refused_it(source):
+    def outcomes(*flags):
+        return [json.loads(line)["outcome"] for line in command("calls", *source, *flags, "-o", "json").splitlines()]
+
+    fit, scored, bound = outcomes("--pod", "web-1")
+    assert (fit, bound, scored.startswith("scored 3 nodes; best")) == ("3 of 6 nodes fit", "bound to node-b1", True)
+    assert outcomes("--pod", "web-1", "--node", "node-b1") == [bound]
+    assert outcomes("--node", "node-b") == []
+    [refusal] = outcomes("--node", "node-a1", "--pod", "web-1", "--limit", 1)
+    assert refusal.startswith("PodTopologySpread rejected node-a1: node(s) didn't match")
+    assert refusal in command("calls", *source, "--node", "node-a1")
+
+
 def test_one_call_is_shown_with_its_bodies_and_results(source):
     shown = json.loads(command("calls", *source, "show", 3, "-o", "json"))
     assert (shown["request"]["Node"], shown["results"]["bind-result"]) == ("node-b1", {"DefaultBinder": "success"})

@@ -7,9 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from extender import Status
 from extender.testing import node, pod
 from tests.support.controlplane import extender_entry, scheduler_config
 from tests.support.metrics import Growth, moody, scrape
+from tests.support.plugins import plugin
+from tests.support.recordings import CoolNodes, heated, schedule
 from tests.support.server import Server
 from tests.support.service import bind_args, sent_pod, write_cluster
 from tests.support.upstream import Raw, Upstream
@@ -52,6 +55,15 @@ def test_calls_are_counted_by_verb_and_outcome_and_hooks_by_plugin(server):
     assert [grown("hook_duration_seconds_count", plugin="Moody", hook=each) for each in ("filter", "score")] == [3, 1]
     assert grown("hook_duration_seconds_count", plugin="DefaultBinder", hook="bind") == 1
     assert grown("hook_failures_total", plugin="Moody", hook="filter") == grown("hook_failures_total") == 1
+
+
+def test_rejections_are_counted_by_plugin_and_hook(local):
+    doorman = plugin("Doorman", permit=lambda *_: Status.unschedulable("closed"))
+    service = local(*heated(a=1, b=90, c=99), plugins=[CoolNodes, doorman])
+    for name in ("one", "two"):
+        schedule(service, sent_pod(name), "abc")
+    counts = {(*each.labels.values(),): each.value for each in scrape(service).samples("rejections_total")}
+    assert counts == {("filter", "CoolNodes"): 4, ("permit", "Doorman"): 2}
 
 
 def test_a_slow_hook_shows_in_its_own_time_and_in_the_buckets_of_its_call(server):

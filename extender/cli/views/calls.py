@@ -7,10 +7,11 @@ import click
 
 from extender.cli.views.terminal import new_console, print_json, table, text
 from extender.explain.calls import body_value, readable_body, result_tables
+from extender.explain.listing import ListedCall
 from extender.recording.calllog.call import Call, Payload
-from extender.text import milliseconds, shortened, visible
+from extender.text import milliseconds, visible
 
-_HEADINGS = "ID", "TIME (UTC)", "VERB", "POD", "EXTENDER", "TOOK", "RESULT"
+_HEADINGS = "ID", "TIME (UTC)", "VERB", "POD", "EXTENDER", "TOOK", "OUTCOME"
 _RIGHT_ALIGNED = "ID", "TOOK"
 
 
@@ -21,29 +22,32 @@ class CallList:
         self._as_json = as_json
         self._widths: list[int] = []
 
-    def add(self, calls: list[Call]) -> None:
+    def add(self, calls: list[ListedCall]) -> None:
         if self._as_json:
-            for call in calls:
-                click.echo(json.dumps(call.as_json()))
+            for each in calls:
+                click.echo(json.dumps(each.call.as_json() | {"outcome": each.outcome}))
         elif calls:
-            rows = [_HEADINGS] * (not self._widths) + [tuple(map(visible, _cells(call))) for call in calls]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            rows: list[tuple[tuple[str, ...], str | None]] = [(_HEADINGS, None)] * (not self._widths)
+            rows += [
+                (_cells(each), "red" if each.call.failure else "yellow" if each.refused else None) for each in calls
+            ]
+            widths = [max(map(len, column)) for column in zip(*(row for row, _ in rows), strict=True)]
             self._widths = list(map(max, widths, self._widths or widths))
-            for row in rows:
-                *cells, result = row
+            for row, colour in rows:
+                *cells, outcome = row
                 padded = [
                     cell.rjust(width) if heading in _RIGHT_ALIGNED else cell.ljust(width)
                     for cell, width, heading in zip(cells, self._widths, _HEADINGS, strict=False)
                 ]
-                line = "  ".join([*padded, result])
-                click.secho(line, dim=row is _HEADINGS, fg=None if result in ("ok", "RESULT") else "red")
+                click.secho("  ".join([*padded, outcome]), dim=row is _HEADINGS, fg=colour)
 
 
-def _cells(call: Call) -> tuple[str, ...]:
+def _cells(listed: ListedCall) -> tuple[str, ...]:
+    call = listed.call
     time = f"{datetime.fromtimestamp(call.time, UTC):%Y-%m-%d %H:%M:%S}"
     pod = f"{call.namespace}/{call.pod}" if call.pod else "-"
-    result = f"{call.failure}: {shortened(call.error, 200)}" if call.failure else "ok"
-    return str(call.id), time, call.verb, pod, call.extender or "-", milliseconds(call.duration_ms), result
+    cells = str(call.id), time, call.verb, pod, call.extender or "-", milliseconds(call.duration_ms), listed.outcome
+    return tuple(map(visible, cells))
 
 
 def show_call(call: Call, payload: Payload, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, Unpack
@@ -77,9 +78,16 @@ class CallReader:
 
     def whole(self, ids: Sequence[int]) -> list[tuple[Call, Payload]]:
         """Those of the calls that have not been pruned, with their payloads."""
-        query = f"SELECT {_COLUMNS}, payload FROM calls WHERE id IN ({', '.join('?' * len(ids))}) ORDER BY id"
+        return list(self.each(ids))[::-1]
+
+    def each(self, ids: Sequence[int], mentioning: str = "") -> Iterator[tuple[Call, Payload]]:
+        """As `whole`, but newest first, and unpacked one at a time. A payload that lacks the text is skipped."""
+        query = f"SELECT {_COLUMNS}, payload FROM calls WHERE id IN ({', '.join('?' * len(ids))}) ORDER BY id DESC"
+        unpack, text = zstandard.ZstdDecompressor().decompress, mentioning.encode(errors="replace")
         try:
-            return [(Call(*row[:-1]), decode_payload(zstandard.decompress(row[-1]))) for row in self._rows(query, ids)]
+            for *columns, packed in self._rows(query, ids):
+                if text in (data := unpack(packed)):
+                    yield Call(*columns), decode_payload(data)
         except (zstandard.ZstdError, msgspec.DecodeError) as error:
             raise InputError(f"{self.path}: a call's payload is damaged: {error}") from None
 
@@ -117,6 +125,15 @@ class CallReader:
         query = "SELECT (SELECT min(id) FROM calls), (SELECT max(id) FROM calls)"
         [(first, last)] = self._rows(query, ())
         return range(first, last + 1) if first else range(1, 1)
+
+    def ids_between(self, since: float, until: float) -> range:
+        """The calls that ended in this time. They are stored as they end, so there is no need to read them all."""
+        ids, query = self.id_range(), "SELECT time + duration_ms / 1000 FROM calls WHERE id >= ? ORDER BY id LIMIT 1"
+
+        def first_from(time: float) -> int:
+            return bisect_left(ids, [(time,)], key=lambda each: self._rows(query, (each,)))
+
+        return ids[first_from(since) if since else 0 : first_from(until) if until else None]
 
     def pods_last_seen_in(self, ids: range, limit: int) -> list[PodName]:
         """The pods whose last call is among these, newest first."""

@@ -1,0 +1,94 @@
+"""Lists of calls, each with its outcome. That is in the payload, so looking for a node unpacks calls one by one."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple, Unpack
+
+from extender.explain.calls import RecordedCall
+from extender.explain.events import candidates
+from extender.explain.funnel import Funnel
+from extender.framework.records import PostFilterRecord, Selection
+from extender.recording.calllog.call import Call
+from extender.recording.calllog.export import to_line
+from extender.recording.calllog.reader import CallReader, Conditions
+from extender.text import counted, shortened, some
+
+BATCH = 64
+_LONGEST_REASON = 300
+
+
+class ListedCall(NamedTuple):
+    call: Call
+    outcome: str
+    refused: bool = False
+    """It left the pod no node, or turned down the node that was asked about."""
+
+    def line(self) -> str:
+        """An export's summary, with the outcome."""
+        return json.dumps(json.loads(to_line(self.call)) | {"outcome": self.outcome, "refused": self.refused}) + "\n"
+
+
+def listed_calls(reader: CallReader, node: str = "", **conditions: Unpack[Conditions]) -> list[ListedCall]:
+    """As `CallReader.calls`. With a node, only the calls that chose it, bound to it or refused it."""
+    limit = conditions.get("limit", 100)
+    found = islice(filter(None, (each for _, each in scan(reader, node, **conditions))), limit)
+    return sorted(found)
+
+
+def scan(reader: CallReader, node: str, **conditions: Unpack[Conditions]) -> Iterator[tuple[int, ListedCall | None]]:
+    """Each id as it is reached, so that the caller can stop, with the call if it matches."""
+    newest = conditions.get("newest", False)
+    conditions["limit"] = BATCH
+    while ids := [call.id or 0 for call in reader.calls(**conditions)]:
+        found = {call.id: listed(RecordedCall(call, payload), node) for call, payload in reader.each(ids, node)}
+        yield from ((each, found.get(each)) for each in (reversed(ids) if newest else ids))
+        conditions.update({"before": ids[0]} if newest else {"after": ids[-1]})
+
+
+def listed(step: RecordedCall, node: str = "") -> ListedCall | None:
+    if node and (step.verb == "prioritize" or node not in step.offer.nodes or (step.error and step.verb != "bind")):
+        return None
+    said: tuple[str, bool] | None
+    if step.error:
+        to = f"not bound to {step.offer.nodes[0]}" if step.verb == "bind" and step.offer.nodes else ""
+        said = f"{to or step.call.failure or step.outcome.failure}: {shortened(step.error, _LONGEST_REASON)}", True
+    elif step.verb == "bind":
+        said = f"bound to {some(list(step.offer.nodes))}", False
+    else:
+        said = {"filter": _filtered, "prioritize": _scored, "preempt": _preempted}[step.verb](step, node)
+    return said and ListedCall(step.call, *said)
+
+
+def _filtered(step: RecordedCall, node: str) -> tuple[str, bool] | None:
+    funnel = Funnel([step])
+    chosen = {each.node_name: "chose" for each in step.records(Selection)}
+    chosen |= {each.nominated: "nominated" for each in step.records(PostFilterRecord) if each.nominated}
+    if node and node not in chosen:
+        if rejection := next((each for each in funnel.rejections if node in each.nodes), None):
+            return f"{rejection.by} rejected {node}: {shortened(rejection.reason, _LONGEST_REASON)}", True
+        return None
+    rejected = {name for each in funnel.rejections for name in each.nodes}
+    offered = len(funnel.offered or ())
+    parts = [f"{offered - len(rejected):,} of {counted(offered, 'node')} fit"]
+    parts += [f"{action} {name}" for name, action in chosen.items()]
+    if not funnel.feasible:
+        parts += [f"{each.by}: {shortened(each.reason, _LONGEST_REASON)}" for each in funnel.rejections[:1]]
+    return "; ".join(parts), not (funnel.feasible or chosen)
+
+
+def _scored(step: RecordedCall, _node: str) -> tuple[str, bool]:
+    scores = step.outcome.scores
+    top = max(scores.values(), default=0)
+    best = some([name for name, score in scores.items() if score == top], 2)
+    return f"scored {counted(len(scores), 'node')}" + (f"; best, with {top}: {best}" if best else ""), False
+
+
+def _preempted(step: RecordedCall, node: str) -> tuple[str, bool]:
+    found = candidates([step])
+    for each in found:
+        if each.node == node:
+            verdict = f"kept {node} for preemption" if each.kept else f"dropped {node} from preemption"
+            return f"{verdict}: {each.reason or counted(len(each.victims), 'victim')}", not each.kept
+    kept = sum(each.kept for each in found)
+    return f"kept {kept:,} of {counted(len(found), 'candidate')}", not kept
