@@ -103,10 +103,10 @@ def test_browse_refuses_a_foreign_file(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "ids"),
     [
-        (["--limit", 2], [10, 11]),
-        (["--pod", "default/web-2"], [4, 5, 6]),
-        (["--pod", "web-2", "--verb", "bind", "--since", "1h", "--extender", "kube-extender"], [6]),
-        (["--failed"], [11]),
+        (["--limit", 2], [9, 10]),
+        (["--pod", "default/web-2"], [4, 5]),
+        (["--pod", "web-2", "--verb", "bind", "--since", "1h", "--extender", "kube-extender"], [5]),
+        (["--failed"], [10]),
         (["-n", "other"], []),
         (["--since", "1ns"], []),
     ],
@@ -132,14 +132,14 @@ def test_each_call_has_its_outcome_and_a_node_picks_the_calls_that_took_or_refus
 def test_one_call_is_shown_with_its_bodies_and_results(source):
     shown = json.loads(command("calls", *source, "show", 3, "-o", "json"))
     assert (shown["request"]["Node"], shown["results"]["bind-result"]) == ("node-b1", {"DefaultBinder": "success"})
-    assert "Request\nnot JSON \\xff\n" in command("calls", "show", 11, *source)
+    assert "Request\nnot JSON \\xff\n" in command("calls", "show", 10, *source)
 
 
 def test_an_imported_export_explains_and_exports_alike(source, tmp_path):
     lines, copy = command("calls", "export", *source), ("--store", tmp_path / "copy.db")
     (tmp_path / "calls.jsonl").write_text(lines)
     command("calls", "import", tmp_path / "calls.jsonl", *copy)
-    assert (command("calls", "export", *copy), lines.count("\n")) == (lines, 11)
+    assert (command("calls", "export", *copy), lines.count("\n")) == (lines, 10)
     assert command("explain", "web-3", *copy) == command("explain", "web-3", *source)
     assert command("calls", "--pod", "web-1", "export", *source).count("\n") == 3
 
