@@ -1,6 +1,6 @@
 """Kubernetes scheduling logic in Python. Everything that a plugin needs is importable from here."""
 
-from extender.errors import ClusterError, InputError
+from extender.errors import ClusterError, InputError, InvalidPod
 from extender.framework.column import Column, column
 from extender.framework.cycle import Cycle, CycleState
 from extender.framework.events import Action, ClusterEvent
@@ -33,6 +33,7 @@ __all__ = [
     "Handle",
     "HostPort",
     "InputError",
+    "InvalidPod",
     "KubeObject",
     "Mask",
     "Node",

@@ -10,6 +10,7 @@ from extender import (
     ClusterEvent,
     Cycle,
     InputError,
+    InvalidPod,
     Node,
     NodeAffinityRules,
     Nodes,
@@ -58,7 +59,7 @@ class NodeAffinity(Plugin):
     def pre_score(self, cycle: Cycle, nodes: Nodes) -> Status | None:
         for term in cycle.pod.node_affinity.preferred:
             if term.defect and term.weight:
-                raise InputError(term.defect)
+                raise InvalidPod(term.defect)
         return None if cycle.pod.node_affinity.preferred or self._added.preferred else Status.skip()
 
     def score_nodes(self, cycle: Cycle, nodes: Nodes) -> NDArray[np.int64]:

@@ -42,7 +42,7 @@ _INTERNAL = {
     "Service": "extenders forward name_of own_entry",
     "Reflector": "failures writes",
     "ResultStore": "call_listeners holds_whole trace",
-    "VirtualClock": "call_later run_async step stop wall",
+    "VirtualClock": "call_later run_async run_within step stop wall",
     "FitError": "of on_chosen_node",
     "SchedulingQueue": "__init__ keep_flushing notice",
 }

@@ -38,6 +38,7 @@ RECORDS = [
     records.Note("key", "\x1b\u2028"),
     records.EntryRecord(3, True),
     records.SchedulerRecord("mine"),
+    records.DecisionRecord(["Mine.permit"]),
 ]
 CALL = Call(7, 1766647999.1234567, "filter", "x", "shop", "web", "uid", 1766647999123456, 200, 0.123, "", "", True)
 CALLS = [
