@@ -89,6 +89,13 @@ def stock_profile(profile: Path | None) -> Profile:
     return build_profiles([config], (), STANDALONE)[0]
 
 
+def recorded_watches(profiles: Sequence[Profile]) -> list[Watch]:
+    """What the default plugins read, unless these profiles mean something else by a kind's name."""
+    own = Needs.of(plugin for profile in profiles for plugin in profile.plugins).watches
+    stock = Needs.of(stock_profile(None).plugins).watches
+    return [each for kind, each in stock.items() if own.get(kind, each).group_version == each.group_version]
+
+
 def build_profiles(
     configs: Sequence[ProfileConfig], plugins: Sequence[PluginSpec], base: Sequence[str]
 ) -> list[Profile]:

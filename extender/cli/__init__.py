@@ -17,6 +17,7 @@ from extender.cli.rewrite_config import rewrite_config
 from extender.cli.schedule import schedule
 from extender.cli.serve import serve
 from extender.cli.simulate import simulate
+from extender.cli.snapshot import snapshot
 from extender.errors import InputError
 from extender.text import visible
 
@@ -36,7 +37,20 @@ class _Commands(click.Group):
 @click.group(
     "kube-extender",
     cls=_Commands,
-    commands=[browse, call, calls, doctor, explain, plugins, replay, rewrite_config, schedule, serve, simulate],
+    commands=[
+        browse,
+        call,
+        calls,
+        doctor,
+        explain,
+        plugins,
+        replay,
+        rewrite_config,
+        schedule,
+        serve,
+        simulate,
+        snapshot,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Any flag can come from the environment: --log-level is KUBE_EXTENDER_LOG_LEVEL.",
 )

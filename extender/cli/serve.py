@@ -44,6 +44,8 @@ def serve(access: Access, store: Path | None, **options: Any) -> None:
         raise click.UsageError(f"{' and '.join(sources)} each give a cluster; choose one")
     if options["annotate"] and not (options["kubeconfig"] or options["in_cluster"]):
         raise click.UsageError("--annotate writes to real pods, so it needs --kubeconfig or --in-cluster")
+    if options["record_cluster"] and not (options["kubeconfig"] or options["in_cluster"]):
+        raise click.UsageError("--record-cluster watches a real cluster, so it needs --kubeconfig or --in-cluster")
     with ExitStack() as stack:
         if store is None and options["demo"]:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kube-extender-"))) / "demo.db"

@@ -53,6 +53,9 @@ class PodStore:
     def observed_uids(self) -> set[str]:
         return (self.placed.keys() - self._assumptions.keys()) | self.pending.keys()
 
+    def assumed(self) -> dict[str, PodInfo]:
+        return {uid: self.placed[uid] for uid in self._assumptions if uid in self.placed}
+
     def bound_node(self, uid: str) -> str | None:
         assumption = self._assumptions.get(uid)
         pod = self.placed.get(uid)

@@ -34,6 +34,11 @@ class Nominator:
     def node_of(self, uid: str) -> str:
         return self._nodes.get(uid, "")
 
+    def decided(self) -> dict[str, str]:
+        """By UID, the nominations and withdrawals that the pods' status does not show yet."""
+        shown = {uid: pod.nominated_node_name for uid in self._decided if (pod := self._cache.pods.pending.get(uid))}
+        return {uid: self.node_of(uid) for uid in self._decided if self.node_of(uid) != shown.get(uid, "")}
+
     def on(self, node_name: str) -> list[Pod]:
         return list(self.by_node.get(node_name, {}).values())
 

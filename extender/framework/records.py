@@ -1,6 +1,6 @@
 """What the engine reports as it runs hooks. Per-node results stay arrays until someone asks for text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,8 +82,21 @@ class DecisionRecord(NamedTuple):
     """The plugins' hooks, as `Plugin.hook`, that run only if the scheduler's entry has a bindVerb."""
 
 
+class ClusterRecord(NamedTuple):
+    """The state that a call was decided on: a position in the cluster's history, and what only we knew, by pod UID."""
+
+    position: int
+    assumed: Mapping[str, str]
+    """The nodes of the pods that counted before the watch showed them bound."""
+    annotations: Mapping[str, Mapping[str, str]]
+    """Those of the assumed pods that plugins read, with what the plugins have written."""
+    nominated: Mapping[str, str]
+    """Nominations that overrule a pod's status. An empty node is a withdrawal."""
+
+
 Record: TypeAlias = (
     EntryRecord
+    | ClusterRecord
     | SchedulerRecord
     | DecisionRecord
     | HookRecord

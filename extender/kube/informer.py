@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterator
 from functools import partial
+from typing import Protocol
 
 import msgspec
 
@@ -15,6 +16,7 @@ from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient, Throttled, patiently
 from extender.model import schema
 from extender.model.objects import Watch
+from extender.model.pod import Pod
 from extender.threads import CoreThread
 
 log = logging.getLogger(__name__)
@@ -76,6 +78,27 @@ class _Failure(schema.Partial, frozen=True):
     message: str = ""
 
 
+class Journal(Protocol):
+    """Told of each change while there still is its JSON, under the same hold of the lock as the cache."""
+
+    def put(self, kind: str, json: msgspec.Raw) -> None: ...
+
+    def remove(self, kind: str, json: msgspec.Raw) -> None: ...
+
+    def meet(self, pod: Pod) -> None:
+        """A scheduler has sent a pod, which the watch may not have shown yet."""
+
+    def wants_list(self, kind: str) -> bool: ...
+
+    def begin_list(self, kind: str) -> None:
+        """Without the lock, since it may wait."""
+
+    def keep_pace(self) -> None:
+        """Without the lock. It waits while a list is far ahead of the disk."""
+
+    def end_list(self, kind: str, *, forbidden: bool = False) -> None: ...
+
+
 class Informer:
     def __init__(self, client: ApiClient, cache: Cache, watch: Watch, max_age: float = math.inf) -> None:
         self.kind = watch.kind
@@ -83,6 +106,7 @@ class Informer:
         self.forbidden = False
         """Whether the kind is optional, and we may not read it."""
         self.error = ""
+        self.journal: Journal | None = None
         self._client = client
         self._cache = cache
         self._watch = watch
@@ -104,7 +128,11 @@ class Informer:
         while not self._stopped.is_set():
             began, asked_to_wait = time.monotonic(), 0.0
             try:
-                if not self._version or (not self.freshness.trusted and self._is_ahead_of_server()):
+                if (
+                    not self._version
+                    or self._journal_wants_list()
+                    or (not self.freshness.trusted and self._is_ahead_of_server())
+                ):
                     self.list()
                 if self._follow():
                     delay = shortest
@@ -119,6 +147,9 @@ class Informer:
             self._stopped.wait(asked_to_wait + delay * random.uniform(0.5, 1))
             delay = min(delay * 2, longest)
 
+    def _journal_wants_list(self) -> bool:
+        return self.journal is not None and self.journal.wants_list(self.kind)
+
     def _note(self, error: Exception) -> None:
         if self._version and _cannot_resume(error):
             self._version = ""
@@ -127,6 +158,8 @@ class Informer:
                 log.warning(
                     "going on without %s objects, which would help to wake and preempt pods: %s", self.kind, error
                 )
+            if self.journal and not self.synced:
+                self.journal.end_list(self.kind, forbidden=True)
             self.forbidden = True
         elif not self._stopped.is_set():
             self.error = str(error)
@@ -144,18 +177,25 @@ class Informer:
         if self.synced:
             log.info("the watch cannot resume, so listing %s objects again", self.kind)
         self._version = ""  # No watch can resume from a list that broke off.
+        if self.journal:
+            self.journal.begin_list(self.kind)
         began, gone = time.monotonic(), self._cache.keys(self.kind)
         for page in list_pages(self._client, self._watch):
             for number, json in enumerate(page.items or ()):
                 if item := self._decode(json):
                     gone.discard(key_of(item))
-                    self._cache.put(self.kind, item)
+                    self._put(item, json)
                 if number % 20 == 0:
                     time.sleep(0)  # Let a request have the interpreter.
-        for key in gone:
-            self._cache.remove(self.kind, key)
+            if self.journal:
+                self.journal.keep_pace()
+        with self._cache.lock:
+            for key in gone:
+                self._cache.remove(self.kind, key)
+            self.freshness.confirm(began)
+            if self.journal:
+                self.journal.end_list(self.kind)
         log.info("%s objects are listed", self.kind)
-        self.freshness.confirm(began)
         self.forbidden = False
         self._version, self.synced, self.error = page.metadata.resource_version, True, ""
 
@@ -172,7 +212,7 @@ class Informer:
         }
         began = time.monotonic()
         for lines in self._client.stream(self._watch.path, query, seconds + _GRACE):
-            if self._stopped.is_set():
+            if self._stopped.is_set() or self._journal_wants_list():
                 return False
             for line in filter(None, lines):
                 self._apply(schema.decode(line, _Event))
@@ -191,10 +231,19 @@ class Informer:
         metadata = schema.decode(event.object, _Versioned).metadata
         if event.type == "DELETED":
             if (key := self._key(event.object, metadata)) is not None:
-                self._cache.remove(self.kind, key)
+                with self._cache.lock:
+                    if self.journal:
+                        self.journal.remove(self.kind, event.object)
+                    self._cache.remove(self.kind, key)
         elif event.type != "BOOKMARK" and (item := self._decode(event.object)):
-            self._cache.put(self.kind, item)
+            self._put(item, event.object)
         self._version, self.error = metadata.resource_version, ""
+
+    def _put(self, item: Item, json: msgspec.Raw) -> None:
+        with self._cache.lock:
+            if self.journal:
+                self.journal.put(self.kind, json)
+            self._cache.put(self.kind, item)
 
     def _key(self, json: msgspec.Raw, metadata: _Versions) -> Hashable | None:
         if self.kind == "Pod":

@@ -9,7 +9,7 @@ from extender.cluster.cache import Cache
 from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient, Inconclusive, patiently
 from extender.kube.events import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
-from extender.kube.informer import Informer
+from extender.kube.informer import Informer, Journal
 from extender.model.duration import format_duration
 from extender.model.pod import Pod, PodInfo, decode_pod
 
@@ -34,10 +34,17 @@ class LiveCluster:
         """Why this process may not bind or preempt at this moment; empty if it may."""
         self._max_age = max_age
         self._informers = [Informer(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
+        self._journal: Journal | None = None
         cache.pods.lag = self.age
 
     def __str__(self) -> str:
         return self.client.server
+
+    def record_to(self, journal: Journal) -> None:
+        """Before `start`."""
+        self._journal = journal
+        for informer in self._informers:
+            informer.journal = journal
 
     def start(self) -> None:
         for informer in self._informers:
@@ -67,7 +74,8 @@ class LiveCluster:
         return max((informer.freshness.age() for informer in self._informers if not informer.forbidden), default=0.0)
 
     def meet(self, pod: Pod) -> None:
-        """The API server knows it already."""
+        if self._journal:
+            self._journal.meet(pod)
 
     def fetch_pod(self, namespace: str, name: str) -> PodInfo:
         return decode_pod(self.client.call("GET", pod_path(namespace, name)))

@@ -85,6 +85,7 @@ class Service:
         if any(call.subject) and verb in extender.config.verbs:
             entry = EntryRecord(extender.config.weight, extender.config.ignorable)
             call.join_attempt(*call.subject, caller=str(index))
+        call.mark()
         reply, result = decoded(verb, extender.send(verb, body))
         if entry:
             call(extender_reply(extender.name, verb, reply))

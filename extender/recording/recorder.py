@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.engine.clock import Clock
-from extender.framework.records import Record
+from extender.framework.records import ClusterRecord, Record
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.writer import CallLog
 from extender.results.annotations import Cell
@@ -17,6 +17,8 @@ class Recording(NamedTuple):
     log: CallLog | None = None
     listener: Callable[[Call], None] | None = None
     """Told of each call that goes into the log."""
+    mark: Callable[[], ClusterRecord | None] = lambda: None
+    """The cluster's state now, if its history is being recorded."""
 
 
 class CallRecorder:
@@ -33,11 +35,16 @@ class CallRecorder:
         self._began, self._timer = clock.wall(), clock.now()
         self._milliseconds = 0.0
         self._trace: Trace | None = None
+        self._state: ClusterRecord | None = None
 
     def join_attempt(self, namespace: str, pod: str, uid: str, caller: str = "") -> None:
         """From now on the results are the pod's too. `caller` tells apart two extenders of one name."""
         self.subject = namespace, pod, uid
         self._trace = self._recording.results.trace(*self.subject, caller or self._extender, self.verb, self._began)
+
+    def mark(self) -> None:
+        """The call is decided on the cluster as it is now. Under the cache's lock, that is exact."""
+        self._state = self._recording.mark()
 
     def __call__(self, record: Record | Cell) -> None:
         if self._trace:
@@ -59,11 +66,13 @@ class CallRecorder:
         if self._recording.listener:
             self._recording.listener(call)
         if self._recording.log:
-            records = [*self.records, *context]
+            records = [*self.records, *context, *filter(None, [self._state])]
             self._recording.log.append(call, Payload(request, reply.body, records))
 
     def finish(self, request: bytes, reply: Reply, *context: Record) -> Reply:
         """The reply is in the log before anyone can act on it."""
+        if self._state is None and self._trace:
+            self.mark()
         self.end()
         self.write(request, reply, *context)
         return reply

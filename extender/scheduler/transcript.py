@@ -43,6 +43,7 @@ class Transcript:
             self.end()
             call = CallRecorder(self._recording, self._clock, EXTENDER_NAME, verb)
             call.join_attempt(self._pod.namespace, self._pod.name, self._pod.uid)
+            call.mark()
             self._current = _Step(call, node_names)
 
     def end(self, error: str = "") -> None:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from extender.engine.engine import Engine
 from extender.engine.profile import score_weights
+from extender.history.journal import Journal
 from extender.kube.client import ApiClient
+from extender.kube.live import LiveCluster
 from extender.recording.calllog.reader import CallReader
 from extender.recording.calllog.writer import CallLog, Retention
 from extender.recording.recorder import Recording
@@ -43,6 +45,11 @@ class Process:
         self.metrics = Metrics()
         self.recording = Recording(self.results, self.log, self.metrics.count_call)
         self.results.record_listeners.append(self.metrics.count_rejections)
+        self.journal = None
+        if settings.record_cluster and isinstance(engine.backend, LiveCluster):
+            self.journal = Journal(engine, self.log)
+            engine.backend.record_to(self.journal)
+            self.recording = self.recording._replace(mark=self.journal.mark)
         engine.guard.listener = self.metrics.count_hook
         self.census = Census(engine, self.queue_depths)
         self.watchdog = Watchdog(engine, self.census, settings.max_hook_seconds)
@@ -61,6 +68,8 @@ class Process:
             metrics.read_total("annotation_failures", "Failed tries to annotate a pod.", lambda: reflector.failures)
 
     def start(self) -> None:
+        if self.journal:
+            self.journal.start()
         self.engine.start()
         self.log.start()
         self.watchdog.start()
@@ -81,6 +90,8 @@ class Process:
             self.reflector.stop()
         self.engine.stop()
         self.watchdog.stop()
+        if self.journal:
+            self.journal.stop()
         self.log.close()
 
     def queue_depths(self) -> Mapping[str, int]:
@@ -89,7 +100,8 @@ class Process:
 
     def health(self) -> dict[str, object]:
         # A log that cannot be written is reported here, but is no reason to restart what schedules pods.
-        return {"status": "ok", "unrecordedCalls": self.log.failures, "recordingError": self.log.error}
+        error = self.log.error or (self.journal.error if self.journal else "")
+        return {"status": "ok", "unrecordedCalls": self.log.failures, "recordingError": error}
 
 
 def connect(settings: Settings) -> ApiClient:

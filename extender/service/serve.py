@@ -27,7 +27,8 @@ class ServeProcess(Process):
         profiles = assembly.extender_profiles(settings.profile, settings.plugins, settings.decide)
         files = [demo.CLUSTER] if settings.demo else settings.cluster
         source = connect(settings) if settings.live else read_manifests(files)
-        optional = waker.WATCHES if settings.live and settings.wake else ()
+        optional = [*waker.WATCHES] if settings.live and settings.wake else []
+        optional += assembly.recorded_watches(profiles) if settings.record_cluster else []
         engine = assembly.make_engine(profiles, source, optional=optional, max_age=settings.max_cache_seconds)
         if files and not engine.backend.has_nodes:
             log.warning("--cluster holds no Node, so nodes are known only from requests that send them whole")

@@ -29,6 +29,7 @@ class Settings:
     annotate: bool = False
     demo: bool = False
     context: str | None = None
+    record_cluster: bool = False
 
     @property
     def live(self) -> bool:

@@ -6,8 +6,8 @@ from extender.engine import steps
 from extender.engine.binding import Binding
 from extender.engine.engine import Engine
 from extender.engine.guard import AttemptError
-from extender.framework.records import Recorder
 from extender.model.pod import Pod, PodInfo, derived_uid
+from extender.recording.recorder import CallRecorder
 from extender.webhook.assumptions import Assumptions
 from extender.webhook.attempts import Attempts, Passed
 from extender.webhook.inflight import InFlight
@@ -27,7 +27,7 @@ class Binder:
         self._inflight = inflight
         self._slots = threading.Semaphore(MOST_BINDS)
 
-    def bind(self, args: ExtenderBindingArgs, record: Recorder) -> None:
+    def bind(self, args: ExtenderBindingArgs, record: CallRecorder) -> None:
         if not self._slots.acquire(blocking=False):
             self._settle(args.uid)
             raise AttemptError(f"{MOST_BINDS} binds are waiting already, which is the limit")
@@ -42,7 +42,7 @@ class Binder:
         finally:
             self._slots.release()
 
-    def _reserve(self, args: ExtenderBindingArgs, record: Recorder) -> Binding | None:
+    def _reserve(self, args: ExtenderBindingArgs, record: CallRecorder) -> Binding | None:
         """None if the pod is on that node already."""
         passed = self._attempts.passed(args.uid)
         pod = self._identify(args, passed)
@@ -73,11 +73,12 @@ class Binder:
             raise AttemptError(f"pod {pod} has the UID {pod.uid}, not {args.uid}")
         return pod
 
-    def _hold(self, pod: Pod, node_name: str, passed: Passed | None, record: Recorder) -> Binding:
+    def _hold(self, pod: Pod, node_name: str, passed: Passed | None, record: CallRecorder) -> Binding:
         """Check the node again and reserve it in one step: other pods may have landed since the filter call."""
         engine = self._engine
         cycle = engine.new_cycle(pod, record)
         with engine.locked(pod):
+            record.mark()
             if passed and passed.nodes and not engine.backend.live:
                 engine.cache.borrow(passed.nodes)
             # To the hooks from reserve on, a pod that is only decided is not there yet: its own bind call is to come.

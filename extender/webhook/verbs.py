@@ -94,7 +94,7 @@ class Webhook:
         self._waker: Waker | None = None
         self._binder = Binder(engine, self._attempts, self.inflight, self._assumptions)
         reader = RequestReader()
-        self._verbs: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, Recorder], bytes]]] = {
+        self._verbs: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, CallRecorder], bytes]]] = {
             "filter": (reader.nodes_args, self._filter),
             "prioritize": (reader.nodes_args, self._prioritize),
             "preempt": (reader.preempt_args, self._preempt),
@@ -136,13 +136,14 @@ class Webhook:
             log.exception("the %s call for %s/%s failed", call.verb, pod.namespace, pod.name)
             return Reply.of_error(call.verb, f"kube-extender failed: {type(error).__name__}: {error}")
 
-    def _filter(self, args: ExtenderArgs, record: Recorder) -> bytes:
+    def _filter(self, args: ExtenderArgs, record: CallRecorder) -> bytes:
         engine, pod, sent = self._engine, args.pod, [each.node for each in args.nodes or ()]
         cycle = self._begin_attempt(pod, record)
         if self.inflight:
             self.inflight.wait_for_others(pod, patiently=cycle.profile.reads_pods)
         with engine.cache.lock:
             with engine.locked(pod):
+                record.mark()
                 nodes, known = self._candidates(args.names, sent)
                 making_room = self._preemptor.making_room(pod) if self._preemptor else ""
                 filtered = steps.filter_nodes(cycle, nodes, post_filter=not making_room)
@@ -216,12 +217,13 @@ class Webhook:
             unknown = [_CACHE] * (len(filtered.record.node_names) < len(names))
             self._waker.rejected(sent, names, {*(each.plugin for each in filtered.record.verdicts[1:]), *unknown})
 
-    def _prioritize(self, args: ExtenderArgs, record: Recorder) -> bytes:
+    def _prioritize(self, args: ExtenderArgs, record: CallRecorder) -> bytes:
         pod, passed = args.pod, self._attempts.passed(args.pod.uid)
         filtered, self._unscored = self._attempts.take_cycle(pod), -math.inf
         # The nodes that filter rejected are still part of the cluster.
         sent = [*(passed.nodes if passed else ()), *(each.node for each in args.nodes or ())]
         with self._engine.locked(pod):
+            record.mark()
             nodes, known = self._candidates(args.names, sent)
             if filtered:
                 cycle = filtered.recorded_by(record)
@@ -234,9 +236,10 @@ class Webhook:
             self.inflight.expect(pod)
         return replies.prioritize_reply(args.names, scores.tolist())
 
-    def _preempt(self, args: ExtenderPreemptionArgs, record: Recorder) -> bytes:
+    def _preempt(self, args: ExtenderPreemptionArgs, record: CallRecorder) -> bytes:
         cycle = self._engine.new_cycle(args.pod, record)
         with self._engine.locked(args.pod):
+            record.mark()
             self._candidates([], [])
             run_pre_filter(cycle)
             if self._preemptor and self._preemptor.has_plan(args.pod):
@@ -246,7 +249,7 @@ class Webhook:
             kept = {name: victims for name, victims in args.victims.items() if self._would_help(cycle, name, victims)}
         return replies.preempt_reply(kept)
 
-    def _bind(self, args: ExtenderBindingArgs, record: Recorder) -> bytes:
+    def _bind(self, args: ExtenderBindingArgs, record: CallRecorder) -> bytes:
         if self._unscored > _MOST_UNSCORED:
             log.warning("no prioritize call comes, so no score counts: pass --decide, or set `prioritizeVerb`")
         self._binder.bind(args, record)

@@ -115,6 +115,9 @@ plugin_options = together(
 )
 recording_options = together(
     click.option("--annotate", is_flag=True, help="Put results on pods, for anyone who can read the pod to see."),
+    click.option(
+        "--record-cluster", is_flag=True, help="Record nodes, pods and what else plugins read, as they change."
+    ),
     click.option("--store", type=NEW_FILE, help=f"The call log.  [default: {DEFAULT_STORE}]"),
     click.option(
         "--store-max-size", "store_max_bytes", type=SIZE, default="1Gi", help="Prune the oldest calls beyond this."

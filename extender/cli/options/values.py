@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,15 @@ def _age(text: str) -> float:
     return seconds
 
 
+def _time(text: str) -> float:
+    try:
+        if (moment := datetime.fromisoformat(text.strip().upper())).tzinfo:
+            return moment.timestamp()
+    except ValueError:
+        pass
+    raise InputError(f"{text!r} is not a time with its zone, such as 2025-06-01T12:00:00Z or 2025-06-01T14:00:00+02:00")
+
+
 def _host_name(text: str) -> str:
     if not re.fullmatch(r"[\w-]+(\.[\w-]+)*\.?", text, re.ASCII):
         raise InputError(f"{text!r} is not a host name alone, such as extender.example.com, with no port or wildcard")
@@ -55,6 +65,7 @@ HOST_NAME = _Parsed("name", _host_name)
 ADDRESS = _Parsed("host:port", Address.parse)
 SIZE = _Parsed("size", _size)
 DURATION = _Parsed("duration", _age)
+TIME = _Parsed("time", _time)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)

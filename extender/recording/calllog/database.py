@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from extender.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A log has format 1 until the cluster is first recorded in it."""
 APPLICATION_ID = int.from_bytes(b"KEXT")
 _MAGIC = b"SQLite format 3\0"
 _APPLICATION_ID_AT = slice(68, 72)
@@ -41,7 +42,7 @@ CREATE TABLE IF NOT EXISTS calls (
 );
 CREATE INDEX IF NOT EXISTS calls_by_pod ON calls (pod, namespace);
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
 _SIGNS_OF_USE = "SELECT (SELECT count(*) FROM sqlite_schema), * FROM pragma_application_id, pragma_user_version"

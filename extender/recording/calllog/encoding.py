@@ -4,7 +4,7 @@ A call's nodes are a JSON list of names, which the compressor then finds whole i
 These types are the file format. They stand apart from the engine's records so that those can change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
@@ -76,7 +76,16 @@ class _Decision(msgspec.Struct, tag="decision"):
     hooks: Sequence[str]
 
 
-_Result = _ExtenderEntry | _Scheduler | _Decision | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
+class _Cluster(msgspec.Struct, tag="cluster"):
+    position: int
+    assumed: Mapping[str, str]
+    annotations: Mapping[str, Mapping[str, str]]
+    nominated: Mapping[str, str]
+
+
+_Result = (
+    _Cluster | _ExtenderEntry | _Scheduler | _Decision | _Hook | _Filter | _PostFilter | _Score | _Selection | _Note
+)
 
 
 _TAGS = frozenset(each.__struct_config__.tag for each in get_args(_Result))
@@ -127,6 +136,8 @@ def _stored(record: records.Record) -> _Result:
             return _Scheduler(*record)
         case records.DecisionRecord():
             return _Decision(*record)
+        case records.ClusterRecord():
+            return _Cluster(*record)
         case records.Note():
             return _Note(*record)
 
@@ -154,6 +165,8 @@ def _restored(result: _Result) -> records.Record:
             return records.SchedulerRecord(name)
         case _Decision(hooks):
             return records.DecisionRecord(hooks)
+        case _Cluster(position, assumed, annotations, nominated):
+            return records.ClusterRecord(position, assumed, annotations, nominated)
         case _Note(key, value):
             return records.Note(key, value)
 

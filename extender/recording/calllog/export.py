@@ -27,6 +27,7 @@ _KINDS: dict[str, tuple[type[Record], tuple[str, ...]]] = {
     "entry": (records.EntryRecord, ("weight", "ignorable")),
     "scheduler": (records.SchedulerRecord, ("name",)),
     "decision": (records.DecisionRecord, ("bind_hooks",)),
+    "cluster": (records.ClusterRecord, ("position", "assumed", "annotations", "nominated")),
     "hook": (records.HookRecord, ("hook", "plugin", "status", "node_names")),
     "filter": (records.FilterRecord, ("node_names", "plugins", "verdicts", "outcomes")),
     "postfilter": (records.PostFilterRecord, ("plugin", "node_names", "nominated")),

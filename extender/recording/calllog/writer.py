@@ -4,7 +4,8 @@ import logging
 import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.database import is_damage, open_for_writing, prepare_file
 from extender.recording.calllog.encoding import encode_payload
 from extender.recording.calllog.redaction import Redactor
+from extender.recording.calllog.versions import HAS_TABLES, end_versions, prune_versions
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +50,10 @@ class CallLog:
         """How many calls could not be recorded."""
         self.error = ""
         """Why the log cannot be written at present."""
-        self._retention = retention or Retention()
+        self.journaling = False
+        """Whether the cluster is being recorded. If not, its last state ages like the rest."""
+        self.redacting = redacting
+        self.retention = retention or Retention()
         self._redact = Redactor() if redacting else None
         self._lock = threading.Lock()
         self._compressor = zstandard.ZstdCompressor(level=1)
@@ -97,19 +102,30 @@ class CallLog:
                 self.failures += 1
                 self._report(error)
 
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """For the cluster's history. Calls wait meanwhile, and sqlite3.Error is the caller's to handle."""
+        with self._lock:
+            if self._closed.is_set() or (self._suspended and not self._was_removed()):
+                raise sqlite3.OperationalError(self.error or "the call log is closed")
+            yield self._connected()
+
     def prune(self, now: float) -> None:
         """Delete the oldest calls, a few at a time so that recording never waits long, until the limits hold."""
         unchecked = 0
         while not self._closed.is_set():
             with self._lock:
                 connection = self._connected()
-                last, size = self._next_to_prune(connection, now)
-                if not last:
-                    return
+                used = self._bytes(connection, "page_count") - self._bytes(connection, "freelist_count")
+                excess, cutoff = used - self.retention.max_bytes, now - self.retention.max_seconds
+                if not (size := self._prune_history(connection, now if excess > 0 else cutoff)):
+                    last, size = self._next_to_prune(connection, excess, cutoff)
+                    if not last:
+                        return
+                    connection.execute("DELETE FROM calls WHERE id <= ?", (last,))
                 unchecked += size
-                connection.execute("DELETE FROM calls WHERE id <= ?", (last,))
                 # Freed pages are reused, so the file needs to shrink only after its limit was lowered.
-                if self._bytes(connection, "page_count") > 1.25 * self._retention.max_bytes:
+                if self._bytes(connection, "page_count") > 1.25 * self.retention.max_bytes:
                     connection.executescript("PRAGMA incremental_vacuum")
             # What is deleted passes through the write-ahead log, which would otherwise grow as large as the file.
             if unchecked > _PRUNED_BETWEEN_CHECKPOINTS:
@@ -117,17 +133,20 @@ class CallLog:
                 unchecked = 0
             time.sleep(0)
 
-    def _next_to_prune(self, connection: sqlite3.Connection, now: float) -> tuple[int, int]:
+    def _prune_history(self, connection: sqlite3.Connection, before: float) -> int:
+        """About the bytes that it went through; 0 if there is nothing to do."""
+        if not connection.execute(HAS_TABLES).fetchone()[0]:
+            return 0
+        if not self.journaling and end_versions(connection):
+            return _PRUNED_BETWEEN_CHECKPOINTS // 4
+        return prune_versions(connection, before)
+
+    def _next_to_prune(self, connection: sqlite3.Connection, excess: int, cutoff: float) -> tuple[int, int]:
         """The last id of the next batch, or 0, and the bytes of its payloads."""
-        excess = (
-            self._bytes(connection, "page_count")
-            - self._bytes(connection, "freelist_count")
-            - self._retention.max_bytes
-        )
         last = freed = 0
         oldest = connection.execute("SELECT id, time, length(payload) FROM calls ORDER BY id LIMIT ?", (_PRUNE_BATCH,))
         for call_id, called_at, size in oldest.fetchall():
-            if freed >= excess and called_at >= now - self._retention.max_seconds:
+            if freed >= excess and called_at >= cutoff:
                 break
             last, freed = call_id, freed + size
         return last, freed
@@ -169,7 +188,7 @@ class CallLog:
             # The write-ahead log starts over only after a checkpoint that no write overtook. This one is short.
             with self._lock:
                 _, pages, _ = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                too_long = pages * page_size > self._retention.max_wal_bytes
+                too_long = pages * page_size > self.retention.max_wal_bytes
                 if too_long and connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                     raise _LongReader("a reader keeps a transaction open, and the write-ahead log is at its limit")
 

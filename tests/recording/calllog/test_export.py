@@ -39,6 +39,7 @@ RECORDS = [
     records.EntryRecord(3, True),
     records.SchedulerRecord("mine"),
     records.DecisionRecord(["Mine.permit"]),
+    records.ClusterRecord(1766647999123456, {"u": "a"}, {"u": {"gpu": "0"}}, {"v": ""}),
 ]
 CALL = Call(7, 1766647999.1234567, "filter", "x", "shop", "web", "uid", 1766647999123456, 200, 0.123, "", "", True)
 CALLS = [

@@ -1,0 +1,345 @@
+"""Putting the cluster's changes in the call log. They are numbered under the cache's lock, and written by a thread."""
+
+import hashlib
+import logging
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Container
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+import zstandard
+from cachetools import FIFOCache
+
+from extender.engine.engine import Engine
+from extender.framework.records import ClusterRecord
+from extender.model import schema
+from extender.model.objects import Watch, decode_object
+from extender.model.pod import Pod
+from extender.recording.calllog import versions
+from extender.recording.calllog.redaction import redact
+from extender.recording.calllog.versions import (
+    BATCH,
+    CURRENT,
+    HEARTBEAT_SECONDS,
+    PER_SECOND,
+    Span,
+    Version,
+    VersionReader,
+)
+from extender.recording.calllog.writer import CallLog
+from extender.threads import CoreThread
+
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 0.05
+_LOCK_PATIENCE_SECONDS = 0.05
+_LIST_AHEAD_BYTES = 4 << 20
+_MOST_QUEUED_BYTES = 48 << 20
+_MOST_UNSEEN = 2000
+_LARGEST_SHARE = 0.75
+"""Of the log's size. The current versions cannot be pruned, so beyond this they would crowd out every call."""
+_SECRETS, _CONFIG_MAPS = "/api/v1/secrets", "/api/v1/configmaps"
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class _Names(schema.Partial, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Placement(schema.Partial, frozen=True):
+    node_name: object = None
+
+
+class _Identity(schema.Partial, frozen=True):
+    metadata: _Names
+
+
+class _Change(NamedTuple):
+    position: int
+    kind: str
+    key: str
+    digest: int
+    json: bytes
+    """Empty for a deletion."""
+
+
+class Journal:
+    """Implements the informers' `Journal`. It holds only the changes that are not written yet, and never raises."""
+
+    def __init__(self, engine: Engine, call_log: CallLog) -> None:
+        self.error = ""
+        """Why changes cannot be written at present."""
+        self._engine = engine
+        self._log = call_log
+        self._reader = VersionReader(call_log.path)
+        self._watches = {kind: each for kind, each in engine.cache.needs.watches.items() if each.path != _SECRETS}
+        if len(self._watches) < len(engine.cache.needs.watches):
+            log.warning("Secrets are never recorded, so a replay will show the plugins none")
+        self._compressor = zstandard.ZstdCompressor(level=1)
+        self._changed = threading.Condition()
+        """Guards what follows. No I/O is done under it."""
+        self._queue: deque[_Change] = deque()
+        self._queued_bytes = 0
+        self._spans: list[Span] = []
+        """Those whose end is not written yet."""
+        self._clock = self._position = 0
+        self._connection: sqlite3.Connection | None = None
+        """The log's, as it was when this run began. None between runs, when changes are dropped."""
+        self._unlisted: set[str] = set()
+        self._forbidden: set[str] = set()
+        self._stored: dict[str, dict[str, int]] = {}
+        """For each kind that is being listed, the digests of the log's objects that the list has not reached."""
+        self._met: FIFOCache[str, Pod] = FIFOCache(_MOST_UNSEEN)
+        self._foreseen: dict[str, Pod] = {}
+        self._written = 0
+        self._unmeasured = call_log.retention.max_bytes
+        self._stopped = threading.Event()
+        self._thread = CoreThread(target=self._run, name="journal", daemon=True)
+        call_log.journaling = True
+
+    def start(self) -> None:
+        """Before the informers."""
+        self._write()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def mark(self) -> ClusterRecord | None:
+        """The state now. A proxied call, which needs no lock otherwise, must not wait for a plugin that hangs."""
+        cache = self._engine.cache
+        if not self._log.journaling or not cache.lock.acquire(timeout=_LOCK_PATIENCE_SECONDS):
+            return None
+        try:
+            assumed = cache.pods.assumed()
+            self._foresee(assumed)
+            with self._changed:
+                position = self._position if self._spans else self._tick()
+            nodes = {uid: pod.node_name for uid, pod in assumed.items()}
+            annotations = {uid: dict(pod.annotations) for uid, pod in assumed.items() if pod.annotations}
+            return ClusterRecord(position, nodes, annotations, self._engine.nominator.decided())
+        finally:
+            cache.lock.release()
+
+    def meet(self, pod: Pod) -> None:
+        if self._engine.cache.pods.observed(pod.uid) is None:
+            self._met[pod.uid] = pod
+
+    def _foresee(self, assumed: Container[str]) -> None:
+        """A pod can be assumed before the watch shows it. For that long it is on record as the scheduler sent it."""
+        for uid in [uid for uid in self._foreseen if uid not in assumed]:
+            self.remove("Pod", self._foreseen[uid].json)
+        for uid in [uid for uid in self._met if uid in assumed]:
+            self.put("Pod", (pod := self._met[uid]).json)
+            self._foreseen[uid] = pod
+
+    def put(self, kind: str, json: bytes | msgspec.Raw) -> None:
+        if kind in self._watches:
+            key, digest = self._identify(kind, json)
+            if self._stored.get(kind, {}).pop(key, None) != digest:
+                self._add(kind, key, digest, bytes(json))
+
+    def remove(self, kind: str, json: bytes | msgspec.Raw) -> None:
+        if kind in self._watches:
+            self._add(kind, self._identify(kind, json)[0])
+
+    def _identify(self, kind: str, json: bytes | msgspec.Raw) -> tuple[str, int]:
+        names, watch = schema.decode(json, _Identity).metadata, self._watches[kind]
+        key = f"{names.namespace}/{names.name}"
+        if kind == "Pod":
+            key += f"/{names.uid}"
+            self._met.pop(names.uid, None)
+            self._foreseen.pop(names.uid, None)
+        form = watch.fields if watch.path == _CONFIG_MAPS else ""
+        version = f"{names.uid} {names.resource_version} {self._log.redacting} {watch.group_version} {form}"
+        return key, int.from_bytes(hashlib.blake2b(version.encode(), digest_size=6).digest())
+
+    def _add(self, kind: str, key: str, digest: int = 0, json: bytes = b"") -> None:
+        with self._changed:
+            if self._connection is None:
+                return
+            self._position = self._tick()
+            self._queue.append(_Change(self._position, kind, key, digest, json))
+            self._queued_bytes += len(json) + len(key)
+            if self._queued_bytes > _MOST_QUEUED_BYTES:
+                self._end_run("changes came faster than they could be written")
+
+    def _tick(self) -> int:
+        self._clock = max(self._clock + 1, int(time.time() * PER_SECOND))
+        return self._clock
+
+    def wants_list(self, kind: str) -> bool:
+        return kind in self._unlisted
+
+    def begin_list(self, kind: str) -> None:
+        """What the log holds unchanged is not written again, after a restart or a broken watch."""
+        self._stored.pop(kind, None)
+        with self._changed:
+            position = self._position
+            self._changed.wait_for(lambda: self.error or not self._queue or self._queue[0].position > position)
+            if self._queue and self._queue[0].position <= position:
+                self._end_run(self.error)
+            if (connection := self._connection) is None or kind not in self._watches:
+                return
+        stored: dict[str, int] = {}
+        query = f"SELECT key, digest FROM versions WHERE until = {CURRENT} AND kind = ? AND key > ? ORDER BY key"
+        try:
+            while rows := self._reader.rows(f"{query} LIMIT 5000", (kind, next(reversed(stored), ""))):
+                stored.update(rows)
+        except Exception as error:
+            self._end_run(str(error))
+        with self._changed:
+            if self._connection is connection:
+                self._stored[kind] = stored
+
+    def keep_pace(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.error or self._queued_bytes < _LIST_AHEAD_BYTES)
+
+    def end_list(self, kind: str, *, forbidden: bool = False) -> None:
+        with self._changed:
+            if (gone := self._stored.pop(kind, None)) is None:
+                return
+            for key in gone:
+                self._add(kind, key)
+            known = kind not in self._unlisted and forbidden == (kind in self._forbidden)
+            self._unlisted.discard(kind)
+            (self._forbidden.add if forbidden else self._forbidden.discard)(kind)
+            if self._connection and not (known or self._unlisted):
+                self._position = self._begin_span(stale=False)
+
+    def _begin_span(self, *, stale: bool) -> int:
+        first = run = self._tick()
+        if self._spans:
+            self._spans[-1], run = self._spans[-1]._replace(last=first - 1), self._spans[-1].run
+        kinds, forbidden = (
+            " ".join(sorted(each)) for each in (self._watches.keys() - self._forbidden, self._forbidden)
+        )
+        self._spans.append(Span(first, CURRENT, run, stale, kinds, forbidden))
+        return first
+
+    def _end_run(self, cause: str) -> None:
+        """Changes are lost, so the record has a gap until every kind has been listed again."""
+        with self._changed:
+            if self._connection is not None:
+                log.error("%s: the cluster's history has a gap from now on: %s", self._log.path, cause)
+            self._connection, self._queued_bytes = None, 0
+            for each in (self._queue, self._spans, self._stored, self._unlisted):
+                each.clear()
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            while self._log.journaling and not self._stopped.wait(HEARTBEAT_SECONDS if self.error else _FLUSH_SECONDS):
+                if self._queue or self._position > self._written or not self._is_recent(self._written):
+                    self._write()
+            if self._log.journaling:
+                self._write()
+        finally:
+            with self._changed:
+                self._connection = None
+                self._end_run("")
+
+    @staticmethod
+    def _is_recent(position: int) -> bool:
+        return abs(time.time() - position / PER_SECOND) < HEARTBEAT_SECONDS
+
+    def _write(self) -> None:
+        """What cannot be written stays in the queue for the next try."""
+        try:
+            if self._connection is None:
+                self._begin_run()
+            while self._write_batch() and self._fits():
+                time.sleep(0)
+            if self._fits():
+                self.error = ""
+        except Exception as error:
+            if str(error) != self.error:
+                log.error("%s: the cluster is not being recorded, but scheduling goes on: %s", self._log.path, error)
+            with self._changed:
+                self.error = str(error)
+                self._changed.notify_all()
+
+    def _begin_run(self) -> None:
+        with self._log.writing() as connection:
+            versions.create_tables(connection)
+        last = "SELECT (SELECT max(position) FROM versions), (SELECT max(last) + 1 FROM spans), position FROM pruned"
+        [positions] = self._reader.rows(last, ())
+        for (kind,) in self._reader.rows(f"SELECT DISTINCT kind FROM versions WHERE until = {CURRENT}", ()):
+            while kind not in self._watches:
+                with self._log.writing() as connection:
+                    if not versions.end_versions(connection, kind):
+                        break
+        with self._changed:
+            self._clock = max(self._clock, *(each or 0 for each in positions))
+            self._connection, self._unlisted = connection, set(self._watches)
+
+    def _write_batch(self) -> bool:
+        """True if there is more."""
+        stale = self._engine.backend.age() > 0
+        with self._changed:
+            if self._spans and self._spans[-1].stale != stale:
+                self._begin_span(stale=stale)
+            run, batch, more = self._connection, list(islice(self._queue, BATCH)), len(self._queue) > BATCH
+            last = batch[-1].position if more else self._tick()
+            spans = [each._replace(last=min(each.last, last)) for each in self._spans if each.first <= last]
+        rows = [self._version(each) for each in batch]
+        with self._log.writing() as connection:
+            if connection is not run:
+                self._end_run("the call log was replaced")
+                return False
+            versions.store(connection, rows, spans)
+        with self._changed:
+            if self._connection is not None:
+                for _ in batch:
+                    change = self._queue.popleft()
+                    self._queued_bytes -= len(change.json) + len(change.key)
+                self._spans = [each for each in self._spans if each.last > last]
+            self._written = last
+            self._changed.notify_all()
+        self._unmeasured += sum(len(each.object) for each in rows)
+        return more
+
+    def _version(self, change: _Change) -> Version:
+        position, kind, key, digest, json = change
+        if not json:
+            return Version(position, position, kind, key, 0, False, b"")
+        watch = self._watches[kind]
+        fields = _FIELDS.decode(json)
+        pending = kind == "Pod" and not schema.decode(fields.get("spec", b"{}"), _Placement).node_name
+        json = _as_recorded(watch, fields, json)
+        data = self._compressor.compress(redact(json) if self._log.redacting else json)
+        return Version(position, CURRENT, kind, key, digest, pending, data)
+
+    def _fits(self) -> bool:
+        limit = self._log.retention.max_bytes
+        if self._unmeasured > limit / 32:
+            query = f"SELECT total(length(object) + 2 * length(key) + 64) FROM versions WHERE until = {CURRENT}"
+            [(size,)] = self._reader.rows(query, ())
+            self._unmeasured = 0
+            if size > limit * _LARGEST_SHARE:
+                self.error = "the cluster alone would fill the log; raise --store-max-size, and restart"
+                self._end_run(self.error)
+                self._log.journaling = False
+        return self._log.journaling
+
+
+def _as_recorded(watch: Watch, fields: dict[str, msgspec.Raw], json: bytes) -> bytes:
+    """With its kind, which the items of a list lack, and without managedFields, which is half of a pod."""
+    metadata = _FIELDS.decode(fields["metadata"])
+    metadata.pop("managedFields", None)
+    kept: dict[str, object] = {**fields, "metadata": metadata}
+    if watch.path == _CONFIG_MAPS and watch.fields:
+        watched = dict(decode_object(json, watch).raw)
+        metadata.pop("annotations", None)  # One may be a copy of the data.
+        kept = watched | {"metadata": metadata | watched.get("metadata", {})}
+    return msgspec.json.encode({"apiVersion": watch.group_version, "kind": watch.kind} | kept)

@@ -1,0 +1,168 @@
+"""The cluster as it was at a call or at a time. A state that is not wholly on record is refused, never guessed."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import msgspec
+
+from extender.cluster.manifests import Json
+from extender.errors import InputError
+from extender.framework.records import ClusterRecord
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.versions import HEARTBEAT_SECONDS, PER_SECOND, Span, VersionReader
+
+log = logging.getLogger(__name__)
+
+_WRITER_PATIENCE_SECONDS = 3.0
+_POLL_SECONDS = 0.02
+_PAGE = 1000
+
+
+class NoHistory(InputError):
+    """The state was never recorded, has been pruned, or lies in a gap. The message says which."""
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    objects: list[Json]
+    """Redacted, with kind and apiVersion, and without managedFields."""
+    assumed: Mapping[str, str]
+    """The node of each pod, by UID, that was assumed and not yet seen bound. Only a call's state has any."""
+    position: int
+    time: float
+    kinds: frozenset[str] = field(default_factory=frozenset)
+    """Those that were being recorded."""
+
+
+@dataclass(frozen=True)
+class Change:
+    position: int
+    time: float
+    deleted: bool
+    object: Json
+
+
+class History:
+    """A call's `payload` is optional wherever it is taken: it saves reading it again."""
+
+    def __init__(self, log: CallReader) -> None:
+        self._log = VersionReader(log.path)
+
+    def exists(self) -> bool:
+        return bool(self._log.spans()[0])
+
+    def at_call(self, call: Call, payload: Payload | None = None) -> ClusterState:
+        mark = self.mark(call, payload)
+        return self._state(mark.position, mark.assumed, call.time)
+
+    def at_time(self, time: float | None) -> ClusterState:
+        """None is the latest."""
+        position = self.position_at(time)
+        return self._state(position, {}, position / PER_SECOND)
+
+    def position(self, call: Call, payload: Payload | None = None) -> tuple[int, Mapping[str, str]]:
+        mark = self.mark(call, payload)
+        return mark.position, mark.assumed
+
+    def mark(self, call: Call, payload: Payload | None = None) -> ClusterRecord:
+        """All that the call knows of its state, once that state is sure to be on record."""
+        if payload is None:
+            if (found := self._log.call(call.id or 0)) is None:
+                raise NoHistory(f"call {call.id} has been pruned")
+            payload = found[1]
+        mark = next((each for each in payload.records if isinstance(each, ClusterRecord)), None)
+        if mark is None:
+            raise NoHistory("the cluster was not recorded with this call; --record-cluster does that")
+        self._await(mark.position, call.time + call.duration_ms / 1000)
+        self._span(mark.position)
+        return mark
+
+    def position_at(self, time: float | None) -> int:
+        position = None if time is None else int(time * PER_SECOND)
+        if time is not None and position is not None:
+            self._await(position, time)
+        last = max((each.last for each in self._log.spans()[0]), default=0)
+        if position is not None and 0 < position - last <= HEARTBEAT_SECONDS * PER_SECOND:
+            log.warning("the cluster's history ends at %s, so this is the cluster then", _text(last))
+            position = last
+        if (span := self._span(last if position is None else position)).stale:
+            outage = f"the API server was out of touch from {_text(span.first)} to {_text(span.last)}"
+            if position is not None:
+                raise NoHistory(f"the cluster's history has a gap: {outage}")
+            log.warning("the cluster may have changed since: %s", outage)
+        return last if position is None else position
+
+    def pending_pods(self) -> list[Json]:
+        """At the latest position. It reads no other object."""
+        query = "SELECT object FROM versions INDEXED BY pending_pods WHERE pending AND until > ?1 AND position <= ?1"
+        return [self._decoded(data) for (data,) in self._log.rows(query, (self.position_at(None),))]
+
+    def kinds(self, position: int) -> frozenset[str]:
+        return frozenset(self._span(position).kinds.split())
+
+    def manifests(self, position: int) -> Iterator[bytes]:
+        """The JSON of each object at a position, with only a few in memory at a time."""
+        if forbidden := self._span(position).forbidden:
+            log.warning("the API server forbade reading these kinds, so they are not on record: %s", forbidden)
+        for version in self._log.versions(position, position):
+            yield self._log.unpacked(version.object)
+        self._span(position)  # It may have been pruned meanwhile.
+
+    def changes(self, after: int, until: int) -> Iterator[Change]:
+        """In order. A deleted object is given as it was last seen."""
+        if until < after:
+            raise NoHistory("the cluster's changes cannot be read backwards")
+        if (earlier := self._span(after)).run != (later := self._span(until)).run:
+            raise NoHistory(_gap(earlier.last, later.first))
+        query = f"""SELECT position, until = position, iif(until = position, (SELECT object FROM versions
+                WHERE until = this.position AND kind = this.kind AND key = this.key AND position < until), object)
+            FROM versions AS this WHERE position > ? AND position <= ? ORDER BY position LIMIT {_PAGE}"""
+        while after < until:
+            rows = self._log.rows(query, (after, until))
+            self._span(after)
+            for position, deleted, data in rows:
+                if data:
+                    yield Change(position, position / PER_SECOND, bool(deleted), self._decoded(data))
+            after = rows[-1][0] if len(rows) == _PAGE else until
+
+    def _state(self, position: int, assumed: Mapping[str, str], time: float) -> ClusterState:
+        objects = list(map(msgspec.json.decode, self.manifests(position)))
+        return ClusterState(objects, assumed, position, time, self.kinds(position))
+
+    def _decoded(self, data: bytes) -> Json:
+        return msgspec.json.decode(self._log.unpacked(data), type=Json)
+
+    def _await(self, position: int, moment: float) -> None:
+        """Changes reach the file a moment after the calls that saw them."""
+        while abs(time.time() - moment) < _WRITER_PATIENCE_SECONDS:
+            if any(each.last >= position for each in self._log.spans()[0]):
+                return
+            time.sleep(_POLL_SECONDS)
+
+    def _span(self, position: int) -> Span:
+        spans, pruned = self._log.spans()
+        if pruned and position < pruned:
+            raise NoHistory(f"the cluster's history before {_text(pruned)} has been pruned")
+        if not spans:
+            raise NoHistory(f"{self._log.path} holds no history of the cluster; --record-cluster records it")
+        if (span := next((each for each in spans if each.last >= position), None)) is None:
+            raise NoHistory(f"the cluster's history ends at {_text(spans[-1].last)}")
+        if position < span.first:
+            if span is spans[0]:
+                raise NoHistory(f"the cluster's history begins at {_text(span.first)}")
+            raise NoHistory(_gap(spans[spans.index(span) - 1].last, span.first))
+        if "Pod" in span.forbidden.split():
+            raise NoHistory("the cluster was not recorded, since the API server forbade listing and watching pods")
+        return span
+
+
+def _gap(last: int, first: int) -> str:
+    return f"the cluster's history has a gap from {_text(last)} to {_text(first)}, when it was not being recorded"
+
+
+def _text(position: int) -> str:
+    return datetime.fromtimestamp(position / PER_SECOND, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")

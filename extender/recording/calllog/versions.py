@@ -1,0 +1,148 @@
+"""The tables of format 2: each version of each object, and the spans of time in which none is missing.
+
+A position is a time in microseconds, moved on where need be so that no two changes share one. A version holds from its
+`position` to just before its `until`, so any state is one query, and an object that does not change is stored once.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import zstandard
+
+from extender.errors import InputError
+from extender.recording.calllog.reader import CallReader
+
+PER_SECOND = 1_000_000
+CURRENT = 2**63 - 1
+"""The `until` of a version that nothing has replaced. It is as wide as a position, so a row never grows."""
+BATCH = 200
+HEARTBEAT_SECONDS = 1.0
+"""How often a span grows while nothing changes."""
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS versions (
+    position INTEGER PRIMARY KEY,
+    until INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    key TEXT NOT NULL,
+    digest INTEGER NOT NULL,
+    pending INTEGER NOT NULL,
+    object BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS versions_by_end ON versions (until, kind, key);
+CREATE INDEX IF NOT EXISTS pending_pods ON versions (until) WHERE pending;
+CREATE TRIGGER IF NOT EXISTS replace_version BEFORE INSERT ON versions BEGIN
+    UPDATE versions SET until = new.position WHERE until = {CURRENT} AND kind = new.kind AND key = new.key;
+END;
+CREATE TABLE IF NOT EXISTS spans (
+    first INTEGER PRIMARY KEY,
+    last INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    stale INTEGER NOT NULL,
+    kinds TEXT NOT NULL,
+    forbidden TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS pruned AS SELECT 0 AS position;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+HAS_TABLES = "SELECT user_version >= 2 FROM pragma_user_version"
+
+
+class Version(NamedTuple):
+    position: int
+    until: int
+    kind: str
+    key: str
+    digest: int
+    """Tells a new list that the object has not changed."""
+    pending: bool
+    """It is a pod without a node."""
+    object: bytes
+    """Compressed JSON. A deletion has none, and ends where it begins."""
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+    run: int
+    """Shared by spans that follow each other with no change lost between them."""
+    stale: bool
+    """The API server was out of touch: it is what calls were decided on, but the cluster may have moved on."""
+    kinds: str
+    """Those that are recorded, with spaces between."""
+    forbidden: str
+    """Those that would be, had the API server allowed it."""
+
+
+class VersionReader(CallReader):
+    def rows(self, query: str, parameters: Sequence[object]) -> list[Any]:
+        return self._rows(query, parameters)
+
+    def spans(self) -> tuple[list[Span], int]:
+        """Those of the cluster's history in order, and the position before which it has been pruned."""
+        if not self.rows(HAS_TABLES, ())[0][0]:
+            return [], 0
+        rows = self.rows("SELECT * FROM pruned LEFT JOIN spans ORDER BY first", ())
+        return [Span(*row[1:]) for row in rows if row[1] is not None], rows[0][0]
+
+    def versions(self, first: int, last: int) -> Iterator[Version]:
+        """Those that make up the states from one position to another, in order."""
+        query = (
+            "SELECT * FROM versions WHERE position > ? AND position <= ? AND +until > ? ORDER BY position LIMIT 1000"
+        )
+        after = 0
+        while rows := self.rows(query, (after, last, first)):
+            yield from map(Version._make, rows)
+            after = rows[-1][0]
+
+    def unpacked(self, data: bytes) -> bytes:
+        try:
+            return zstandard.decompress(data)
+        except zstandard.ZstdError as error:
+            raise InputError(f"{self.path}: an object of the cluster's history is damaged: {error}") from None
+
+
+def create_tables(connection: sqlite3.Connection) -> None:
+    with connection:
+        connection.executescript(_SCHEMA)
+
+
+def store(connection: sqlite3.Connection, versions: Sequence[Version], spans: Sequence[Span]) -> None:
+    """Up to BATCH versions, in order."""
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if versions:
+            # One statement, since each must win the interpreter back while a call may be waiting for the log.
+            rows = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(versions))
+            connection.execute(f"INSERT INTO versions VALUES {rows}", list(chain.from_iterable(versions)))
+        connection.executemany("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?)", spans)
+
+
+def end_versions(connection: sqlite3.Connection, kind: str | None = None) -> bool:
+    """End a batch of current versions where the recording ends, so that they can be pruned. False if none is left."""
+    batch = f"SELECT position FROM versions WHERE until = {CURRENT} {'AND kind = ?' * bool(kind)} LIMIT {BATCH}"
+    end = "max(position, (SELECT coalesce(max(last), 0) + 1 FROM spans))"
+    query = f"UPDATE versions SET until = {end} WHERE position IN ({batch})"
+    return connection.execute(query, [kind] if kind else []).rowcount > 0
+
+
+def prune_versions(connection: sqlite3.Connection, before: float) -> int:
+    """Delete a batch of the versions that ended before this time, and before the oldest calls. Returns their bytes."""
+    # A call is stored when it ends, so the first need not be the one that began first.
+    [(oldest,)] = connection.execute(f"SELECT min(time) FROM (SELECT time FROM calls ORDER BY id LIMIT {BATCH})")
+    bound = int(max(min(before, oldest or before), 0) * PER_SECOND)
+    batch = f"SELECT until, length(object) + length(key) AS size FROM versions WHERE until < ? ORDER BY 1 LIMIT {BATCH}"
+    [(last, size)] = connection.execute(f"SELECT max(until), sum(size) FROM ({batch})", (bound,))
+    if last is None:
+        return 0
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        ended = f"SELECT position FROM versions WHERE until <= ? ORDER BY until LIMIT {BATCH}"
+        connection.execute(f"DELETE FROM versions WHERE position IN ({ended})", (last,))
+        connection.execute("DELETE FROM spans WHERE last < ?", (last,))
+        connection.execute("UPDATE pruned SET position = max(position, ?)", (last,))
+    return int(size)
