@@ -28,10 +28,18 @@ _TLS_FIELDS = {
 @click.option("--scheduler-key-file", type=REMOTE_FILE, help="Its key. All three are paths on kube-scheduler's side.")
 @click.option("--server-name", type=HOST_NAME, help="The name in kube-extender's certificate, if not the URL's host.")
 @click.option("--add-plugins", is_flag=True, help="Add an extender for the Python plugins, and turn node sampling off.")
+@click.option("--decide", is_flag=True, help="With --add-plugins, write the entry for `serve --decide`.")
 @click.option("--diff", is_flag=True, help="Print the changes instead of the result.")
 @click.option("--in-place", is_flag=True, help="Replace FILE, and keep the original as FILE.orig.")
 def rewrite_config(
-    file: str, port: int | None, url: str | None, add_plugins: bool, diff: bool, in_place: bool, **tls_flags: str | None
+    file: str,
+    port: int | None,
+    url: str | None,
+    add_plugins: bool,
+    decide: bool,
+    diff: bool,
+    in_place: bool,
+    **tls_flags: str | None,
 ) -> None:
     """Print the scheduler config FILE (- for standard input) with its extenders led through kube-extender.
 
@@ -41,13 +49,15 @@ def rewrite_config(
     from extender.schedconfig.rewrite.file import replace_keeping_original
     from extender.schedconfig.rewrite.file import rewrite_config as rewritten
 
+    if decide and not add_plugins:
+        raise click.UsageError("--decide is about the plugins' entry, so it needs --add-plugins")
     tls = _tls_config(tls_flags)
     base_url = _base_url(port, url, "https" if tls else "http")
     if in_place and (file == "-" or not Path(file).is_file()):
         raise click.UsageError("--in-place needs a file, not standard input or a pipe")
     source, original = source_name(Path(file)), read_bytes(Path(file))
     before = to_utf8(original, source)
-    result = rewritten(before.decode(), base_url, tls=tls, add_plugins=add_plugins, source=source)
+    result = rewritten(before.decode(), base_url, tls=tls, add_plugins=add_plugins, source=source, decide=decide)
     after, notes = result.text.encode(), list(result.notes)
     if after == before:
         notes.append("Nothing needed changing.")

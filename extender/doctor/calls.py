@@ -1,21 +1,27 @@
 """What went wrong in the recorded calls, beside the config that led to them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from extender.doctor.attempts import Attempts
+from extender.doctor.deciding import MOVE_LAST, Deciding
 from extender.doctor.findings import ExtenderEntry, Finding, Place, Report, Severity
 from extender.doctor.rewrite import is_ours, proxied_index
 from extender.errors import InputError
 from extender.model.duration import format_duration
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
-from extender.text import counted, milliseconds, shortened, some
+from extender.text import counted, milliseconds, shortened
 from extender.wire.outcome import CallOutcome, Offer, read_offer, read_outcome
 from extender.wire.protocol import EXTENDER_NAME, MAX_EXTENDER_SCORE, Failure
 
 _NEAR_TIMEOUT = 0.8
+_MOST_CAUSES = 20
+_LONGEST_TEXT = 400
+_OTHER_CAUSES = "other"
 _SPEED_UP = "Raise httpTimeout or make the extender faster. kube-scheduler decides one pod at a time, so all pods wait."
 _FIXES = {
     "node-form": "Answer filter with NodeNames if nodeCacheCapable is true, and otherwise with Nodes. "
@@ -28,6 +34,8 @@ _FIXES = {
     "fractional-score": "Round each score, and write it as an integer: 5, not 5.0.",
     "near-timeout": _SPEED_UP,
     "timeout": _SPEED_UP,
+    "stranded-pod": MOVE_LAST,
+    "spinning": "List the nodes under FailedAndUnresolvableNodes. `serve` does so on a live cluster, unless --no-wake.",
     "other-config": "Restart kube-scheduler with this config, or check the one that it runs with.",
 }
 _FIXES_FOR_FAILURES = {
@@ -47,6 +55,7 @@ class _Kind(NamedTuple):
     code: str
     severity: Severity
     fix: str
+    cause: str = ""
 
 
 class Symptoms:
@@ -61,17 +70,24 @@ class Symptoms:
         self.left_a_choice = False
         """Whether any filter call passed several nodes."""
 
-    def observe(self, call: Call, payload: Payload) -> None:
+    def observe(self, call: Call, payload: Payload) -> CallOutcome | None:
+        """None for a request that cannot be read."""
         try:
             offer = read_offer(call.verb, payload.request)
         except InputError:
-            return
+            return None
         self._calls[call.verb] += 1
         got = read_outcome(call.verb, offer, call.reply(payload.reply))
         self.left_a_choice |= len(got.feasible) > 1
         for kind, text in (*self._of_reply(call, got), *self._against_entry(call, offer)):
-            self._counts[kind] += 1
-            self._latest[kind] = call, text
+            self.count(kind, call, text)
+        return got
+
+    def count(self, kind: _Kind, call: Call, text: str) -> None:
+        if kind.cause and kind not in self._counts and len(self._counts) >= _MOST_CAUSES:
+            kind, text = kind._replace(cause=_OTHER_CAUSES), f"for various other causes, such as this: {text}"
+        self._counts[kind] += 1
+        self._latest[kind] = call, text
 
     def findings(self, otherwise: Place) -> Iterator[Finding]:
         place = self._entry.place if self._entry else otherwise
@@ -79,7 +95,7 @@ class Symptoms:
             call, text = self._latest[kind]
             calls = counted(self._calls[kind.verb], f"{kind.verb} call")
             example = f"call {call.id}, for {call.namespace}/{call.pod}"
-            cause = f"In {count:,} of {calls} to {self._name} (latest: {example}), {shortened(text, 400)}."
+            cause = f"In {count:,} of {calls} to {self._name} (latest: {example}), {shortened(text, _LONGEST_TEXT)}."
             yield place.finding(kind.severity, kind.code, cause, kind.fix)
 
     def _of_reply(self, call: Call, got: CallOutcome) -> Iterator[tuple[_Kind, str]]:
@@ -96,11 +112,13 @@ class Symptoms:
             effect = "kube-scheduler dropped all the scores without a word"
         elif self._entry and self._entry.config.ignorable:
             effect = "kube-scheduler skipped the extender, which is ignorable"
+        elif call.verb == "bind" and call.reply(b"").may_have_bound:
+            effect = "the attempt failed, though the pod may have been bound"
         else:
             effect = "the attempt failed"
         # An `Error` may be meant, as when bind refuses a node that has filled up.
         severity = Severity.WARNING if got.failure == Failure.ERROR else Severity.ERROR
-        yield _Kind(call.verb, code, severity, fix), f"{effect}: {got.error}"
+        yield _Kind(call.verb, code, severity, fix, _cause_of(call, got)), f"{effect}: {got.error}"
 
     def _against_entry(self, call: Call, offer: Offer) -> Iterator[tuple[_Kind, str]]:
         if self._entry is None:
@@ -119,40 +137,58 @@ class Symptoms:
             yield _Kind(call.verb, "other-config", Severity.WARNING, _FIXES["other-config"]), text
 
 
+def _cause_of(call: Call, got: CallOutcome) -> str:
+    """The error without what differs from call to call: the pod's name, and any word with a digit in it."""
+    text = re.sub(
+        rf"(?<![\w-])(?:{re.escape(call.namespace)}/)?{re.escape(call.pod)}(?![\w-])", "0", got.error[:_LONGEST_TEXT]
+    )
+    words = ("#" if re.search(r"\d", word) else word for word in re.findall(r"[\w.-]+", text))
+    return f"{got.failure} {got.status} {' '.join(words)}"
+
+
 def examine_traffic(
     top: Place,
     entries: Sequence[ExtenderEntry],
-    originals: Sequence[ExtenderEntry] | None,
+    names: Mapping[int, str],
     reader: CallReader,
+    census: Mapping[tuple[str, str], int],
     last: int,
 ) -> Report:
-    census = reader.census()
     recorded = {name for name, _ in census}
-    names = _recorded_names(entries, originals or (), recorded)
     by_name = {name: entry for entry in reversed(entries) if (name := names.get(entry.position))}
     symptoms = {name: Symptoms(name or _NO_SUCH_INDEX, by_name.get(name)) for name in sorted(recorded)}
-    read = 0
+    read, attempts, deciding = 0, Attempts(), Deciding()
     for call, payload in reader.stream(reader.id_range()[-last:]):
-        if call.pod and call.extender in symptoms:
-            symptoms[call.extender].observe(call, payload)
+        if call.pod and call.extender in symptoms and (got := symptoms[call.extender].observe(call, payload)):
+            deciding.observe(call, payload)
+            for blamed, code, text in attempts.observe(call, payload, got):
+                symptoms[blamed.extender].count(_Kind("filter", code, Severity.ERROR, _FIXES[code]), blamed, text)
         read += 1
     report = Report(notes=[f"Read the latest {read:,} of {counted(sum(census.values()), 'call')} in {reader.path}."])
     report.findings += [finding for each in symptoms.values() for finding in each.findings(top)]
+    own = by_name.get(EXTENDER_NAME)
+    if deciding:
+        report.findings += deciding.unused_settings(top)
+        if own:
+            stranding = {each.steps for each in report.findings if each.code == "stranded-pod"}
+            later = [each for each in entries if each.position > own.position and each.place.steps not in stranding]
+            report.findings += deciding.around(own, later)
     filters = [entry for entry in entries if "filter" in entry.config.verbs]
     for entry in entries:
-        if (name := names.get(entry.position)) is not None:
+        name = names.get(entry.position)
+        if deciding and entry is not own:
+            report.findings += deciding.unused_prioritize(entry, name)
+        verbs = [verb for verb in entry.config.verbs if not deciding or verb != "prioritize"]
+        if name is not None:
             # With a later filter, the choice that this one left may have been gone before scoring.
             had_choice = name in symptoms and symptoms[name].left_a_choice and filters[-1:] == [entry]
-            report.findings += _never_called(entry, name, census, had_choice)
-        elif entry.config.verbs and not recorded - {EXTENDER_NAME}:
-            report.findings += _never_called(entry, f"extenders[{entry.position}]", census, False)
-    if unmatched := sorted(recorded - {"", *by_name}):
-        advice = "; give --original to match them" if originals is None else ""
-        report.notes.append(f"Timeouts and missing calls are not checked for {some(unmatched)}{advice}.")
+            report.findings += _never_called(entry, verbs, name, census, had_choice)
+        elif verbs and not recorded - {EXTENDER_NAME}:
+            report.findings += _never_called(entry, verbs, f"extenders[{entry.position}]", census, False)
     return report
 
 
-def _recorded_names(
+def recorded_names(
     entries: Sequence[ExtenderEntry], originals: Sequence[ExtenderEntry], recorded: set[str]
 ) -> dict[int, str]:
     """By position, the name that an entry's calls would have in the log, where that can be told."""
@@ -175,11 +211,11 @@ def _resembles_ours(entry: ExtenderEntry) -> tuple[bool, bool]:
 
 
 def _never_called(
-    entry: ExtenderEntry, name: str, census: Mapping[tuple[str, str], int], had_choice: bool
+    entry: ExtenderEntry, verbs: Sequence[str], name: str, census: Mapping[tuple[str, str], int], had_choice: bool
 ) -> Iterator[Finding]:
     config = entry.config
-    missing = [verb for verb in config.verbs if (name, verb) not in census]
-    if missing and len(missing) == len(config.verbs):
+    missing = [verb for verb in verbs if (name, verb) not in census]
+    if missing and len(missing) == len(verbs):
         if config.managed_resources:
             why = f"It is asked only about pods that request {' or '.join(config.managed_resources)}."
             fix = "Make the pods request it, or remove managedResources."

@@ -1,15 +1,25 @@
 """All the checks, in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from extender.doctor import lint, rewrite
-from extender.doctor.calls import examine_traffic
+from extender.doctor.calls import examine_traffic, recorded_names
 from extender.doctor.findings import ExtenderEntry, Place, Report, read_entries
+from extender.doctor.profiles import profile_refusals
 from extender.doctor.schema import decoding_refusals, validation_refusals
 from extender.errors import InputError
 from extender.recording.calllog.reader import CallReader
-from extender.schedconfig.extenders import is_rewritten
+from extender.schedconfig.extenders import is_own_entry, is_rewritten
 from extender.schedconfig.reading import POLICY, SchedulerConfig, choose_configs, extenders_key
+from extender.text import some
+from extender.wire.protocol import EXTENDER_NAME
+
+_USUAL_URL = "http://127.0.0.1:8888"
+_UNCHECKED = (
+    "Not checked: the files that the config names, whatever depends on kube-scheduler's flags and feature gates, the "
+    "arguments of other builds' plugins, VolumeBinding's shape, keys repeated in JSON, "
+    "and whether the extenders answer now."
+)
 
 
 def examine(
@@ -38,10 +48,16 @@ def examine(
         report.notes.append("This config is rewritten. Give --original to compare the two, and to check TLS.")
     if unreadable:
         report.notes.append("An entry that cannot be read gets no further checks; run doctor again after mending it.")
+    census = reader.census() if reader else {}
+    names = recorded_names(entries, original_entries or (), {name for name, _ in census})
+    for top in tops:
+        _examine_sampling(top, names if top is main else {}, report)
     if reader is not None:
-        traffic = examine_traffic(main, entries, original_entries, reader, last)
-        report.findings += traffic.findings
-        report.notes += traffic.notes
+        report.add(examine_traffic(main, entries, names, reader, census, last))
+        if unmatched := sorted({name for name, _ in census} - {"", *names.values()}):
+            advice = "" if originals else "; give --original to match them"
+            report.notes.append(f"Timeouts and missing calls are not checked for {some(unmatched)}{advice}.")
+    report.notes.append(_UNCHECKED + ("" if reader else " Give --store to check their recorded calls."))
     return report
 
 
@@ -49,8 +65,9 @@ def _examine_config(top: Place, report: Report) -> None:
     refusals = list(decoding_refusals(top))
     if top.config.kind != POLICY:
         refusals += validation_refusals(top)
+        refusals += () if _is_python_profile(top) else profile_refusals(top)
     entries, unreadable = read_entries(top)
-    report.findings += [*refusals, *lint.sampling(top, entries), *rewrite.misplaced(entries)]
+    report.findings += [*refusals, *rewrite.misplaced(entries)]
     report.findings += [finding for entry in entries for finding in lint.entry_pitfalls(entry)]
     for place, problem in unreadable:
         if not any(each.steps[: len(place.steps)] == place.steps for each in refusals):
@@ -60,6 +77,14 @@ def _examine_config(top: Place, report: Report) -> None:
         report.notes.append("This names Python plugins, so it is taken for a --profile file, not kube-scheduler's own.")
     else:
         report.findings += map(lint.unknown_plugin, lint.foreign_plugins(top))
+
+
+def _examine_sampling(top: Place, names: Mapping[int, str], report: Report) -> None:
+    entries, _ = read_entries(top)
+    own = [position for position, name in names.items() if name == EXTENDER_NAME] or [
+        each.position for each in entries if rewrite.is_ours(each, entries) or is_own_entry(each.config, _USUAL_URL)
+    ]
+    report.add(lint.sampling(top, entries, own))
 
 
 def _original_entries(original: Place) -> list[ExtenderEntry]:

@@ -78,6 +78,10 @@ class Report:
     notes: list[str] = field(default_factory=list)
     """What was looked at, and what could not be."""
 
+    def add(self, other: "Report") -> None:
+        self.findings += other.findings
+        self.notes += other.notes
+
     def as_json(self) -> dict[str, Any]:
         ordered = sorted(dict.fromkeys(self.findings), key=lambda each: (each.severity.value, each.line or 0))
         warnings = sum(each.severity is Severity.WARNING for each in ordered)

@@ -1,14 +1,20 @@
 """Settings that can be decoded, and do not do what their author hoped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from extender.doctor.findings import ExtenderEntry, Finding, Place
+from extender.doctor.findings import ExtenderEntry, Finding, Place, Report
 from extender.doctor.schema import SAMPLE
 from extender.errors import InputError, suggestion
 from extender.proxy.tls import client_context, verifies
 from extender.schedconfig.reading import POLICY
-from extender.schedconfig.schema import MULTI_POINT, POINTS, STOCK_PLUGINS
+from extender.schedconfig.schema import MULTI_POINT, POINTS, REMOVED_PLUGINS, STOCK_PLUGINS
+from extender.text import some
+
+_SAMPLING_CHOICE = (
+    f"Node sampling is on, which for kube-extender's own entry is a choice: it is faster, and `{SAMPLE}: 100` gives "
+    "the best of all nodes. Unless `serve` has --no-wake, it steers a pod whose whole sample it rejected."
+)
 
 
 def entry_pitfalls(entry: ExtenderEntry) -> Iterator[Finding]:
@@ -59,19 +65,25 @@ def tls_pitfalls(entry: ExtenderEntry) -> Iterator[Finding]:
         )
 
 
-def sampling(top: Place, entries: Sequence[ExtenderEntry]) -> Iterator[Finding]:
-    if top.config.kind == POLICY or not any("filter" in entry.config.verbs for entry in entries):
-        return
-    for profile in (top / "profiles").items() or [top]:
-        # A profile's own setting wins, even a 0.
-        share = top / SAMPLE if (profile / SAMPLE).value is None else profile / SAMPLE
-        if share.value is None or (type(share.value) is int and 0 <= share.value < 100):
-            yield share.warning(
-                "node-sampling",
-                "With over 100 nodes, filter is offered only a sample. If an extender rejects all of it, "
-                "kube-scheduler looks no further, and the pod stays pending although a node fits.",
-                f"Set `{SAMPLE}: 100`.",
-            )
+def sampling(top: Place, entries: Sequence[ExtenderEntry], own: Collection[int]) -> Report:
+    """`own` are the positions of the entries that are known to be the Python plugins'."""
+    filters = [entry for entry in entries if "filter" in entry.config.verbs]
+    if top.config.kind == POLICY or not filters:
+        return Report()
+    # A profile's own setting wins, even a 0.
+    profiles = (top / "profiles").items() or [top]
+    shares = [top / SAMPLE if (profile / SAMPLE).value is None else profile / SAMPLE for profile in profiles]
+    sampled = [each for each in shares if each.value is None or (type(each.value) is int and 0 <= each.value < 100)]
+    if not (others := [entry for entry in filters if entry.position not in own]):
+        return Report(notes=[_SAMPLING_CHOICE] if sampled else [])
+    cause = (
+        f"With over 100 nodes, filter is offered only a sample. If {some([each.config.name for each in others])} "
+        "rejects all of it, kube-scheduler looks no further, and the pod stays pending although a node fits."
+    )
+    fix = f"Set `{SAMPLE}: 100`."
+    if not own and len(others) == 1 and others[0].may_be_ours:
+        fix += " If that is kube-extender's own entry, which --store would show, this is only a choice."
+    return Report([share.warning("node-sampling", cause, fix) for share in sampled])
 
 
 def foreign_plugins(top: Place) -> list[Place]:
@@ -82,7 +94,8 @@ def foreign_plugins(top: Place) -> list[Place]:
         for point in (MULTI_POINT, *POINTS)
         for plugin in (profile / "plugins" / point / "enabled").items()
     ]
-    return [name for name in names if isinstance(name.value, str) and name.value not in STOCK_PLUGINS]
+    known = (*STOCK_PLUGINS, *REMOVED_PLUGINS, "", "*")
+    return [name for name in names if isinstance(name.value, str) and name.value not in known]
 
 
 def unknown_plugin(name: Place) -> Finding:

@@ -89,10 +89,10 @@ def validation_refusals(top: Place) -> Iterator[Finding]:
     yield from _extenders((top / "extenders").items())
     yield from _profiles((top / "profiles").items())
     yield from _leader_election(top / "leaderElection")
-    yield from _within(top / SAMPLE, 0, 100)
-    yield from _within(top / "parallelism", 1)
-    yield from _within(top / "clientConnection" / "burst", 0)
-    yield from _within(top / "podInitialBackoffSeconds", 1)
+    yield from within(top / SAMPLE, 0, 100)
+    yield from within(top / "parallelism", 1)
+    yield from within(top / "clientConnection" / "burst", 0)
+    yield from within(top / "podInitialBackoffSeconds", 1)
     first, longest = _number(top / "podInitialBackoffSeconds", 1), _number(top / "podMaxBackoffSeconds", 10)
     if longest < first:
         cause = f"podMaxBackoffSeconds ({longest}) is less than podInitialBackoffSeconds ({first})."
@@ -117,18 +117,18 @@ def _extenders(entries: list[Place]) -> Iterator[Finding]:
         if isinstance(name.value or "", str) and not _EXTENDED_RESOURCE.fullmatch(name.value or ""):
             cause = f"{name.value or 'An empty name'} is not the name of an extended resource."
             yield name.refusal("invalid-value", cause, "Use a name in a domain of your own, as in example.com/gpu.")
-    yield from _unique(names, "Let one extender manage it, once.")
+    yield from unique(names, "Let one extender manage it, once.")
 
 
 def _profiles(profiles: list[Place]) -> Iterator[Finding]:
     for profile in profiles:
-        yield from _within(profile / SAMPLE, 0, 100)
-        yield from _unique((each / "name" for each in (profile / "pluginConfig").items()), "Merge the two entries.")
+        yield from within(profile / SAMPLE, 0, 100)
+        yield from unique((each / "name" for each in (profile / "pluginConfig").items()), "Merge the two entries.")
         name = profile / "schedulerName"
         if name.value == "" or (name.value is None and profiles[1:]):
             fix = "Give it one; pods that name no scheduler go to default-scheduler."
             yield name.refusal("invalid-value", "The profile has no schedulerName.", fix)
-    yield from _unique((profile / "schedulerName" for profile in profiles), "Give each profile a name of its own.")
+    yield from unique((profile / "schedulerName" for profile in profiles), "Give each profile a name of its own.")
 
 
 def _leader_election(election: Place) -> Iterator[Finding]:
@@ -153,13 +153,13 @@ def _number(place: Place, default: int) -> int:
     return place.value if type(place.value) is int else default
 
 
-def _within(place: Place, least: int, most: int | None = None) -> Iterator[Finding]:
+def within(place: Place, least: int, most: int | None = None) -> Iterator[Finding]:
     if (value := _number(place, least)) < least or (most is not None and value > most):
         allowed = f"{least} or more" if most is None else f"a number from {least} to {most}"
         yield place.refusal("invalid-value", f"{value} is out of range.", f"Write {allowed}.")
 
 
-def _unique(names: Iterable[Place], fix: str) -> Iterator[Finding]:
+def unique(names: Iterable[Place], fix: str) -> Iterator[Finding]:
     seen = []
     for name in names:
         if name.value and name.value in seen:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from extender.errors import InputError
-from extender.framework.records import EntryRecord, Note
+from extender.framework.records import DecisionRecord, EntryRecord, Note
 from extender.recording.calllog.call import Call, Payload
 from extender.results.annotations import ANNOTATION_PREFIX, render
 from extender.text import visible
@@ -30,8 +30,10 @@ class RecordedCall:
             self.offer = read_offer(call.verb, payload.request)
         except InputError:
             self.offer = Offer([], True)
-        self.outcome = read_outcome(call.verb, self.offer, call.reply(payload.reply))
+        self.reply = call.reply(payload.reply)
+        self.outcome = read_outcome(call.verb, self.offer, self.reply)
         self.error = call.error or self.outcome.error or self.outcome.failure
+        self.decides = bool(self.records(DecisionRecord))
 
     def records(self, kind: type[_Kind]) -> list[_Kind]:
         return [each for each in self.payload.records if isinstance(each, kind)]

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from extender.engine.scoring import totals
 from extender.explain.calls import RecordedCall
-from extender.explain.model import RejectedNodes, Stage
-from extender.framework.records import FilterRecord
+from extender.explain.model import Decision, RejectedNodes, Stage
+from extender.framework.records import FilterRecord, ScoreRecord, Selection
 from extender.framework.status import Code
 
 UNRECORDED = "something unrecorded"
@@ -20,17 +21,31 @@ class Funnel:
         self.offered: list[str] | None = None
         self.feasible: list[str] = []
         self.stages: list[Stage] = []
+        self.decision: Decision | None = None
+        self._choices: list[str] = []
         self.rejections: list[RejectedNodes] = []
         for step in steps:
             if step.verb in ("filter", "prioritize"):
                 self._meet(step)
             if step.verb == "filter":
                 self._filter(step)
+            if step.decides and not step.error and (selections := step.records(Selection)):
+                self._decide(step, selections[-1].node_name)
         self.rejections.sort(key=lambda each: (-len(each.nodes), each.stage))
 
     @property
     def failure(self) -> Stage | None:
         return next((stage for stage in self.stages if stage.error and not stage.ignored), None)
+
+    @property
+    def contenders(self) -> list[str]:
+        """The nodes that the choice was among, or is to be."""
+        return self._choices or self.feasible
+
+    def _decide(self, step: RecordedCall, node: str) -> None:
+        tied = sum(int((total == total.max()).sum()) for total in map(totals, step.records(ScoreRecord)))
+        self.decision = Decision(node, tied or 1, len(self.stages))
+        self._choices, self.feasible = self.feasible, [node]
 
     def _meet(self, step: RecordedCall) -> None:
         names = list(step.offer.nodes)

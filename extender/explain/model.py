@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-Ending: TypeAlias = Literal["bound", "passed", "preempting", "unschedulable", "refused", "failed"]
+Ending: TypeAlias = Literal["bound", "chosen", "passed", "preempting", "unschedulable", "refused", "failed"]
 
 
 class _Json(msgspec.Struct, rename="camel"):
@@ -57,6 +57,16 @@ class NodeResult(_Json):
     """One for each of `scorers`."""
     sent: int | None = None
     """If the plugins alone scored: their total on prioritize's scale, which is all that kube-scheduler learns."""
+
+
+class Decision(_Json):
+    """Under `serve --decide`, the one node that the plugins' filter call answered with."""
+
+    node: str
+    tied: int
+    """How many nodes had the highest total, this one included. The choice among them was random."""
+    stages: int
+    """How many of `stages` came before it. The later ones were offered this node alone."""
 
 
 class Candidate(_Json):
@@ -134,6 +144,12 @@ class Explanation(_Json):
     """What the recording cannot show."""
     node: NodeAnswer | None = None
     """The answer about one node, if one was asked for."""
+    decision: Decision | None = None
+
+    @property
+    def chosen(self) -> str:
+        """The node that was chosen or nominated, even if a later filter then rejected it."""
+        return self.attempt.verdict.node or (self.decision.node if self.decision else "")
 
     @property
     def elapsed_ms(self) -> float:

@@ -11,14 +11,11 @@ from extender.explain.funnel import Funnel
 from extender.explain.model import AttemptSummary, Explanation, NodeResult
 from extender.explain.ranking import Ranking
 from extender.explain.verdict import answer_about, verdict_of
-from extender.framework.records import Note, SchedulerRecord
+from extender.framework.records import DecisionRecord, Note, SchedulerRecord
 from extender.recording.calllog.reader import LARGEST_ID, AttemptCalls, CallReader, PodName
-from extender.text import counted
+from extender.text import counted, some
 
-_UNSEEN = (
-    "kube-scheduler's own plugins are not on record: they filtered the nodes before these were offered, "
-    "and added their scores afterwards."
-)
+_UNSEEN = "kube-scheduler's own plugins are not on record: they filtered the nodes before these were offered"
 _MOST_MATCHES = 5
 _RECENT_CALLS = 3000
 
@@ -57,10 +54,12 @@ class PodHistory:
         number, attempt = self._find(number)
         steps = self._steps(attempt.ids)
         funnel = Funnel(steps)
-        ranking = Ranking(steps, funnel.feasible)
+        ranking = Ranking(steps, funnel.contenders)
         summary = _summary(number, attempt, steps, funnel)
         standalone = any(step.records(SchedulerRecord) for step in steps)
-        rejected = [NodeResult(name, index) for index, each in enumerate(funnel.rejections) for name in each.nodes]
+        rejections = {name: index for index, each in enumerate(funnel.rejections) for name in each.nodes}
+        for each in ranking.nodes:  # A later filter may reject the node that was decided on.
+            each.rejection = rejections.pop(each.name, None)
         explanation = Explanation(
             sentence=f"{self._namespace}/{self._pod} {summary.verdict.detail}",
             namespace=self._namespace,
@@ -69,24 +68,27 @@ class PodHistory:
             attempts=len(self),
             standalone=standalone,
             offered=None if funnel.offered is None else len(funnel.offered),
-            feasible=None if funnel.offered is None or funnel.failure else len(funnel.feasible),
+            feasible=None if funnel.offered is None or funnel.failure else len(funnel.contenders),
             stages=funnel.stages,
             rejections=funnel.rejections,
             scorers=ranking.scorers,
-            nodes=ranking.nodes + rejected,
+            nodes=[*ranking.nodes, *(NodeResult(name, index) for name, index in rejections.items())],
             preemption=events.candidates(steps),
             hooks=list(events.hooks(steps)),
             notes={note.key: note.value for step in steps for note in step.records(Note)},
             calls=list(events.timings(steps)),
             warnings=list(events.warnings(steps)),
-            caveats=[*self._caveats(summary, standalone), *ranking.caveats],
+            caveats=[*self._caveats(summary, steps, standalone), *ranking.caveats],
+            decision=funnel.decision,
         )
         explanation.node = answer_about(node, explanation) if node else None
         return explanation
 
-    def _caveats(self, summary: AttemptSummary, standalone: bool) -> Iterator[str]:
+    def _caveats(self, summary: AttemptSummary, steps: list[RecordedCall], standalone: bool) -> Iterator[str]:
         if not standalone:
-            yield _UNSEEN
+            yield _UNSEEN + ("." if any(step.decides for step in steps) else ", and added their scores afterwards.")
+        if summary.verdict.outcome == "chosen":
+            yield from self._after_choice(summary, steps)
         if summary.verdict.outcome == "passed":
             yield (
                 "A bind is recorded when it ends, so it may still be waiting."
@@ -96,6 +98,17 @@ class PodHistory:
             )
         if summary.uid and (latest := self._attempts[-1].uid) and summary.uid != latest:
             yield f"This attempt was for an earlier pod of the same name, with the UID {summary.uid}."
+
+    def _after_choice(self, summary: AttemptSummary, steps: list[RecordedCall]) -> Iterator[str]:
+        if any(later.uid == summary.uid for later in self._attempts[summary.number :]):
+            yield "The pod was tried again afterwards, so a later step refused it or its bind failed."
+        else:
+            yield (
+                "A bind is on record only if the entry has a bindVerb, and once it has ended. "
+                "`kubectl get pod -o wide` shows whether the pod is bound."
+            )
+        if hooks := [hook for step in steps for record in step.records(DecisionRecord) for hook in record.bind_hooks]:
+            yield f"These hooks run only in a bind call: {some(hooks, 8)}."
 
     def _find(self, number: int) -> tuple[int, AttemptCalls]:
         if not 1 <= abs(number) <= len(self):

@@ -18,14 +18,14 @@ class _Column(NamedTuple):
 
 class Ranking:
     def __init__(self, steps: list[RecordedCall], feasible: list[str]) -> None:
-        answered = [step for step in steps if step.verb == "prioritize" and not step.error]
+        answered = [step for step in steps if (step.verb == "prioritize" or step.decides) and not step.error]
         self.caveats: list[str] = []
         columns = [column for step in answered for column in self._columns(step, alone=len(answered) == 1)]
         self.scorers = [column.scorer for column in columns]
         self.nodes = [NodeResult(name, scores=[each.scores.get(name) for each in columns]) for name in feasible]
         if columns:
             self._rank()
-        if columns and len(answered) == 1 and answered[0].is_ours and not answered[0].records(SchedulerRecord):
+        if columns and len(answered) == 1 and _is_advice(answered[0]):
             for node in self.nodes:
                 node.sent = answered[0].outcome.scores.get(node.name)
 
@@ -52,6 +52,11 @@ class Ranking:
                 self.caveats.append(f"The weight of {step.extender}'s own entry is not on record, and is taken as 1.")
             plugins = _shared_out(plugins, {host: score * weight * SCORE_SCALE for host, score in sent.items()})
         yield from plugins
+
+
+def _is_advice(step: RecordedCall) -> bool:
+    """Whether the plugins' totals were rounded, and sent to kube-scheduler to weigh."""
+    return step.is_ours and not step.decides and not step.records(SchedulerRecord)
 
 
 def _plugin_columns(step: RecordedCall, record: ScoreRecord) -> Iterator[_Column]:

@@ -4,7 +4,7 @@ from extender.errors import suggestion
 from extender.explain.calls import RecordedCall
 from extender.explain.events import candidates
 from extender.explain.funnel import Funnel
-from extender.explain.model import Conclusion, Explanation, NodeAnswer, NodeResult
+from extender.explain.model import Conclusion, Decision, Explanation, NodeAnswer, NodeResult
 from extender.framework.records import HookRecord, PostFilterRecord, SchedulerRecord
 from extender.text import counted, number, shortened, some
 
@@ -14,7 +14,7 @@ _LONGEST_REASON = 200
 
 def verdict_of(steps: list[RecordedCall], funnel: Funnel) -> Conclusion:
     if binds := [step for step in steps if step.verb == "bind"]:
-        return _after_bind(next((step for step in binds if not step.error), binds[-1]))
+        return _after_bind(max(reversed(binds), key=lambda step: (not step.error, step.reply.may_have_bound)))
     if stage := funnel.failure:
         return _failed(stage.name, "filter", stage.error)
     for step in steps:
@@ -24,6 +24,8 @@ def verdict_of(steps: list[RecordedCall], funnel: Funnel) -> Conclusion:
             return _failed(step.extender, step.verb, step.error)
     if preempting := _preemption(steps):
         return preempting
+    if funnel.decision:
+        return _after_decision(funnel.decision, funnel)
     if not funnel.feasible:
         return Conclusion("unschedulable", "", f"was not placed: {_why_nothing_fits(steps, funnel)}.")
     fit = f"{len(funnel.feasible):,} of {counted(len(funnel.offered or ()), 'node')} fit"
@@ -32,10 +34,28 @@ def verdict_of(steps: list[RecordedCall], funnel: Funnel) -> Conclusion:
     return Conclusion("passed", "", f"passed the filters: {fit}, and no bind call is on record.")
 
 
+def _after_decision(decision: Decision, funnel: Funnel) -> Conclusion:
+    node, fit = decision.node, len(funnel.contenders)
+    if fit == 1:
+        why = "the only node that fit"
+    elif decision.tied == 1:
+        why = f"the best of {fit:,} nodes that fit"
+    else:
+        why = f"drawn at random from the {decision.tied:,} best of {fit:,} nodes that fit"
+    if veto := next((each for each in funnel.rejections if node in each.nodes), None):
+        detail = f"was not placed: {node} was chosen, {why}, and then {veto.by} rejected it ({_clause(veto.reason)})."
+        return Conclusion("unschedulable", "", detail)
+    return Conclusion("chosen", node, f"goes to {node}: it was chosen, {why}, and kube-scheduler binds the pod.")
+
+
 def _after_bind(step: RecordedCall) -> Conclusion:
     node = step.offer.nodes[0]
     if not step.error:
         return Conclusion("bound", node, f"was bound to {node}.")
+    if step.reply.may_have_bound:
+        return Conclusion(
+            "failed", node, f"may have been bound to {node}, but no reply says so: {_clause(step.error)}."
+        )
     if any(record.status.is_rejected for record in step.records(HookRecord)):
         return Conclusion("refused", node, f"was not bound to {node}: {_clause(step.error)}.")
     return Conclusion(
@@ -86,7 +106,9 @@ def _answer(name: str, node: NodeResult | None, explanation: Explanation) -> str
     if name == verdict.node:
         if verdict.outcome == "preempting":
             return "was nominated: the pod waits for room there."
-        return "was chosen." if verdict.outcome == "bound" else "was chosen, but the bind did not go through."
+        if verdict.outcome == "failed":
+            return "was chosen, but the bind call failed."
+        return "was chosen, but the bind did not go through." if verdict.outcome == "refused" else "was chosen."
     if candidate := next((each for each in explanation.preemption if each.node == name), None):
         if candidate.kept:
             return "had no room, and is a candidate for preemption."
@@ -103,17 +125,20 @@ def _answer(name: str, node: NodeResult | None, explanation: Explanation) -> str
     if node.rejection is not None:
         rejection = explanation.rejections[node.rejection]
         return f"was rejected by {rejection.by}: {rejection.reason}"
-    if failed := next((stage for stage in explanation.stages if stage.error and not stage.ignored), None):
+    decision = explanation.decision
+    asked = explanation.stages[: decision.stages if decision and name != decision.node else None]
+    if failed := next((stage for stage in asked if stage.error and not stage.ignored), None):
         return f"got no verdict, because {failed.name} failed: {failed.error}"
     return _lost(node, explanation)
 
 
 def _lost(node: NodeResult, explanation: Explanation) -> str:
-    chosen = next((each for each in explanation.nodes if each.name == explanation.attempt.verdict.node), None)
+    chosen = next((each for each in explanation.nodes if each.name == explanation.chosen), None)
     rival = chosen or explanation.nodes[0]
     if node.total is None or rival.total is None:
         return "fit, and nothing on record scored it" + (f"; {chosen.name} was chosen." if chosen else ".")
-    standing = f"fit, and ranked {node.rank:,} of {explanation.feasible:,} with {number(node.total)}"
+    ranked = sum(each.rank is not None for each in explanation.nodes)
+    standing = f"fit, and ranked {node.rank:,} of {ranked:,} with {number(node.total)}"
     if node.total < rival.total and (node.sent is None or node.sent != rival.sent):
         gaps = [
             (theirs.effective if theirs else 0) - (ours.effective if ours else 0)
@@ -123,7 +148,7 @@ def _lost(node: NodeResult, explanation: Explanation) -> str:
         return f"{standing}, behind {rival.name} with {number(rival.total)}; it lost most on {scorer.name}."
     if chosen is None:
         return f"{standing}; no bind call says which node was chosen."
-    if explanation.standalone:
+    if explanation.standalone or explanation.decision:
         cause = "the tie was broken at random"
     elif node.total == chosen.total:
         cause = "kube-scheduler's own scores, or chance, broke the tie"

@@ -78,9 +78,15 @@ CONFIGURATION: Mapping[str, Shape] = {
 
 _RESOURCES: Shape = [{"name": "string", "weight": "int64"}]
 _CURVE: Shape = [{"utilization": "int32", "score": "int32"}]
+_CONSTRAINT: Shape = {
+    **dict.fromkeys(("maxSkew", "minDomains"), "int32"),
+    **dict.fromkeys(("topologyKey", "whenUnsatisfiable", "nodeAffinityPolicy", "nodeTaintsPolicy"), "string"),
+    "labelSelector": "any",
+    "matchLabelKeys": ["string"],
+}
 _ARGUMENTS: dict[str, dict[str, Shape]] = {
     "DefaultPreemption": {"minCandidateNodesPercentage": "int32", "minCandidateNodesAbsolute": "int32"},
-    "DynamicResources": {"filterTimeout": "any"},
+    "DynamicResources": {"filterTimeout": "string"},
     "InterPodAffinity": {"hardPodAffinityWeight": "int32", "ignorePreferredTermsOfExistingPods": "bool"},
     "NodeAffinity": {"addedAffinity": "any"},
     "NodeResourcesBalancedAllocation": {"resources": _RESOURCES},
@@ -89,7 +95,7 @@ _ARGUMENTS: dict[str, dict[str, Shape]] = {
         "ignoredResourceGroups": ["string"],
         "scoringStrategy": {"type": "string", "resources": _RESOURCES, "requestedToCapacityRatio": {"shape": _CURVE}},
     },
-    "PodTopologySpread": {"defaultConstraints": ["any"], "defaultingType": "string"},
+    "PodTopologySpread": {"defaultConstraints": [_CONSTRAINT], "defaultingType": "string"},
     "VolumeBinding": {"bindTimeoutSeconds": "int64", "shape": _CURVE},
 }
 ARGUMENTS: dict[str, Shape] = {plugin: {**_TYPE_META, **fields} for plugin, fields in _ARGUMENTS.items()}
@@ -99,6 +105,16 @@ STOCK_PLUGINS = (
     *("DefaultBinder", "ImageLocality", "NodeName", "NodePorts", "NodeUnschedulable", "NodeVolumeLimits"),
     *("PrioritySort", "SchedulingGates", "TaintToleration", "VolumeRestrictions", "VolumeZone"),
 )
+VOLUME_LIMITS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
+REMOVED_PLUGINS = {
+    **dict.fromkeys(VOLUME_LIMITS, "NodeVolumeLimits"),
+    **dict.fromkeys(("NodeResourcesLeastAllocated", "NodeResourcesMostAllocated"), "NodeResourcesFit"),
+    **dict.fromkeys(("NodeLabel", "ServiceAffinity"), "NodeAffinity"),
+    "RequestedToCapacityRatio": "NodeResourcesFit",
+    "NodePreferAvoidPods": "TaintToleration",
+    "SelectorSpread": "PodTopologySpread",
+}
+"""With the plugin that took over from each."""
 _EXPECTED = {
     "string": "a string, in quotes",
     "bool": "true or false, without quotes",

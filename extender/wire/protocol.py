@@ -59,6 +59,9 @@ _NO_REPLY = (
     *(Failure.NOT_FOUND, Failure.TIMEOUT, Failure.UNREACHABLE, Failure.TLS),
     *(Failure.DROPPED, Failure.TOO_LARGE, Failure.OTHER),
 )
+_INCONCLUSIVE = (Failure.TIMEOUT, Failure.DROPPED, Failure.TOO_LARGE, Failure.UNPARSABLE, Failure.OTHER)
+MAY_HAVE_BOUND = "the Binding may have taken effect"
+"""In the error of the plugins' own bind, when the API server left that open."""
 
 
 class Reply(NamedTuple):
@@ -67,6 +70,13 @@ class Reply(NamedTuple):
     failure: Failure = Failure.NONE
     error: str = ""
     headers: Mapping[str, str] = FrozenDict({"Content-Type": "application/json"})
+
+    @property
+    def may_have_bound(self) -> bool:
+        """For a bind that failed: whether the pod may be on its node all the same."""
+        if self.failure == Failure.STATUS:
+            return self.status in (502, 504)  # A gateway's words for a dropped connection and a timeout.
+        return self.failure in _INCONCLUSIVE or MAY_HAVE_BOUND in self.error
 
     @staticmethod
     def failed(status: int, failure: Failure, message: str) -> "Reply":

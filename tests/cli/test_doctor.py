@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,21 @@ def test_sampling_is_found_where_each_profile_gets_it_from(top, own, paths):
     fields = {"percentageOfNodesToScore": top, "profiles": profiles}
     assert found(config(extender_entry(URL), **fields)) == [("node-sampling", path) for path in paths]
     assert found(config(extender_entry(URL, filterVerb=""), **fields)) == []
+
+
+def test_sampling_is_a_choice_for_the_plugins_entry_and_a_risk_beside_any_other_filter():
+    ours, sampled = extender_entry("http://localhost:8888"), {"percentageOfNodesToScore": 0}
+    _, report = invoke_json("doctor", "-", stdin=config(ours, **sampled))
+    assert (report["findings"], "is a choice" in report["notes"][0]) == ([], True)
+    _, report = invoke_json("doctor", "-", stdin=config(extender_entry(URL, bindVerb=""), ours, **sampled))
+    assert [(each["code"], f"If {URL} rejects" in each["cause"]) for each in report["findings"]] == [
+        ("node-sampling", True)
+    ]
+
+
+def test_a_clean_report_says_what_was_not_checked():
+    output = " ".join(invoke("doctor", TWO).stdout.split())
+    assert re.fullmatch("Nothing found. Not checked: the files .* feature gates.* Give --store .*", output)
 
 
 def test_an_error_gives_its_line_cause_and_fix_and_status_1(tmp_path):

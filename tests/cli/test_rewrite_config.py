@@ -1,11 +1,14 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from extender.cli import main
+from tests.support.controlplane import scheduler_config
 
 EXAMPLE = (Path(__file__).parents[2] / "config" / "two-extenders.yaml").read_text()
 
@@ -111,3 +114,63 @@ def test_bad_input_exits_with_2_names_the_cause_and_writes_nothing(config, words
     result = rewrite(words)
     assert (result.exit_code, result.stdout, files()) == (2, "", {"a.yaml": text.encode()})
     assert message in result.stderr
+
+
+OURS = {"urlPrefix": "http://127.0.0.1:8888", "nodeCacheCapable": True, "httpTimeout": "30s"}
+DECIDING = OURS | {"filterVerb": "filter", "preemptVerb": "preempt", "bindVerb": "bind"}
+ADVISING = OURS | {"filterVerb": "filter", "prioritizeVerb": "prioritize", "weight": 2}
+THEIRS = {"urlPrefix": "http://a.test", "filterVerb": "f"}
+
+
+def decided(*entries, **fields):
+    """The entries, and the warnings."""
+    result = rewrite("- --add-plugins --decide", input=yaml.safe_dump(scheduler_config(extenders=entries, **fields)))
+    assert "Run `serve` with --decide" in result.stderr
+    assert rewrite("- --add-plugins --decide", input=result.stdout).stdout == result.stdout
+    return yaml.safe_load(result.stdout)["extenders"], " ".join(re.findall("Warning: .*", result.stderr))
+
+
+def test_decide_needs_add_plugins():
+    result = rewrite("a.yaml --decide")
+    assert (result.exit_code, "needs --add-plugins" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("entries", [(), (THEIRS,), (ADVISING,), (THEIRS, ADVISING)])
+def test_the_deciding_entry_is_added_or_converted_and_comes_last(entries):
+    written, warnings = decided(*entries)
+    assert (written[-1], len(written), warnings) == (DECIDING, 1 + (THEIRS in entries), "")
+
+
+def test_the_deciding_entry_leaves_binding_to_another_extender_whose_scores_are_lost():
+    written, warnings = decided(THEIRS | {"bindVerb": "b", "prioritizeVerb": "p", "weight": 1})
+    assert set(DECIDING) - set(written[1]) == {"bindVerb"}
+    assert "the prioritize of extenders[0] is never asked" in warnings
+
+
+def test_an_entry_that_cannot_be_last_is_converted_where_it_is():
+    written, warnings = decided(ADVISING, THEIRS)
+    assert (written[0], written[1]["filterVerb"]) == (DECIDING, "filter/1")
+    assert re.search("extenders.0. should be last.* strands the pod", warnings)
+
+
+@pytest.mark.parametrize(
+    ("profile", "setting"),
+    [
+        ("plugins: {score: {disabled: [{name: '*'}]}}", "plugins.score.disabled[0]"),
+        ("plugins: {preScore: {disabled: [{name: NodeAffinity}]}}", "plugins.preScore.disabled[0]"),
+        ("plugins: {multiPoint: {enabled: [{name: Theirs, weight: 3}]}}", "plugins.multiPoint.enabled[0]"),
+        ("plugins: {multiPoint: {disabled: [{name: ImageLocality}]}}", "plugins.multiPoint.disabled[0]"),
+        ("plugins: {multiPoint: {disabled: [{name: NodePorts}]}, filter: {disabled: [{name: NodeAffinity}]}}", None),
+        (
+            "pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {}}}]",
+            "pluginConfig[0].args.scoringStrategy",
+        ),
+        ("pluginConfig: [{name: NodeResourcesFit, args: {ignoredResources: [a.test/b]}}]", None),
+        ("pluginConfig: [{name: NodeAffinity, args: {addedAffinity: {}}}, 3]", None),
+    ],
+)
+def test_kube_schedulers_scoring_settings_are_named_as_no_longer_counting(profile, setting):
+    _, warnings = decided(profiles=[yaml.safe_load(profile)])
+    assert re.findall(r"no longer count: profiles.0..(.*)\. Give them to `serve --profile`", warnings) == [
+        setting
+    ] * bool(setting)

@@ -1,6 +1,7 @@
 """Recordings made by the real proxy, of an extender that misbehaves."""
 
 import json
+import re
 
 import pytest
 
@@ -9,7 +10,7 @@ from extender.recording.calllog.writer import CallLog
 from extender.testing import node
 from tests.support.commands import complaint, invoke, invoke_json
 from tests.support.controlplane import extender_entry, scheduler_config
-from tests.support.service import sent_pod
+from tests.support.service import bind_args, sent_pod
 from tests.support.upstream import Raw, Upstream
 from tests.support.waiting import free_port
 
@@ -84,6 +85,64 @@ def test_failures_are_counted_and_shown_by_the_latest_call(local, write):
     assert "In 2 of 2 filter calls to http://user:xxxxx@" in down["cause"]
     assert "(latest: call 2, for default/web), kube-scheduler skipped the extender" in down["cause"]
     assert ("Check that the extender runs" in down["fix"], "rewrite-config" in stale["fix"]) == (True, True)
+
+
+def recorded(tmp_path, calls):
+    """Each call is given as its time, pod, verb, reply and any other fields."""
+    log = CallLog(tmp_path / "calls.db")
+    for number, (time, pod, verb, reply, fields) in enumerate(calls, 1):
+        call = Call(None, 1e9 + time, verb, "http://a.test", "default", pod, pod, number, 200, 1, "", "")
+        request = bind_args(sent_pod(pod), "a") if verb == "bind" else NAMES
+        log.append(call._replace(**fields), Payload(json.dumps(request).encode(), json.dumps(reply).encode()))
+    log.close()
+    return log.path
+
+
+def test_each_cause_of_failure_has_its_own_count(write, tmp_path):
+    def failed(pod, error, failure="status", verb="filter"):
+        return 0, pod, verb, {}, {"status": 500, "error": error, "failure": failure}
+
+    calls = [
+        failed("web", "pod default/web: no claim after 12ms"),
+        failed("nil", "nil pointer"),
+        failed("db", "pod default/db: no claim after 7ms"),
+        failed("eof", "the connection ended", "dropped"),
+        failed("late", "no reply", "timeout", "bind"),
+    ]
+    config = write(extender_entry("http://a.test"))
+    findings = invoke_json("doctor", config, "--store", recorded(tmp_path, calls))[1]["findings"]
+    assert [re.sub(" calls? to .*the attempt failed", "", each["cause"]) for each in findings] == [
+        "In 2 of 4 filter: status 500: pod default/db: no claim after 7ms.",
+        "In 1 of 4 filter: status 500: nil pointer.",
+        "In 1 of 4 filter: the connection ended.",
+        "In 1 of 1 bind, though the pod may have been bound: no reply.",
+    ]
+
+
+def test_endless_causes_are_all_counted_in_a_short_report(write, tmp_path):
+    calls = [(0, "web", "filter", {"Error": "x" * length}, {}) for length in range(1, 101)]
+    config = write(extender_entry("http://a.test"))
+    findings = invoke_json("doctor", config, "--store", recorded(tmp_path, calls))[1]["findings"]
+    assert [int(each["cause"].split()[1]) for each in findings] == [1] * 20 + [80]
+    assert "various other causes" in findings[-1]["cause"]
+
+
+@pytest.mark.parametrize(
+    ("gap", "key", "others_are_placed", "expected"),
+    [
+        (0.1, "FailedNodes", False, ["error spinning"]),
+        (0.1, "FailedAndUnresolvableNodes", False, []),
+        (0.1, "FailedNodes", True, []),
+        (1, "FailedNodes", False, []),
+    ],
+)
+def test_a_pod_that_is_retried_without_pause_or_cause_spins(write, tmp_path, gap, key, others_are_placed, expected):
+    calls = []
+    for number in range(30):
+        calls.append((number * gap, "web", "filter", {key: {"a": "no", "b": "no"}}, {}))
+        calls += [(number * gap, f"other-{number}", "filter", {"NodeNames": ["a"]}, {})] * others_are_placed
+    config = write(extender_entry("http://a.test"))
+    assert kinds(invoke_json("doctor", config, "--store", recorded(tmp_path, calls))[1]["findings"]) == expected
 
 
 def test_an_extender_and_a_verb_that_are_never_called_are_found(local, write):

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from extender.doctor.doctor import examine
+from extender.doctor.profiles import points_of
 from extender.schedconfig.reading import find_configs
-from extender.schedconfig.schema import ARGUMENTS, CONFIGURATION, STOCK_PLUGINS
+from extender.schedconfig.schema import ARGUMENTS, CONFIGURATION, POINTS, REMOVED_PLUGINS, STOCK_PLUGINS
 from tests.support.upstream import Upstream
 
 HEAD = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
@@ -27,7 +28,54 @@ def arguments(plugin, args):
     return HEAD + f"profiles: [{{pluginConfig: [{{name: {plugin}, args: {args}}}]}}]"
 
 
+def plugins(points, rest=""):
+    return HEAD + f"profiles: [{{plugins: {{{points}}}, {rest}}}]"
+
+
+def on(point, *names):
+    return f"{point}: {{enabled: {[{'name': name} for name in names]}}}"
+
+
+def off(point, name):
+    return f"{point}: {{disabled: [{{name: '{name}'}}]}}"
+
+
+def constraint(fields, defaulting="List"):
+    return arguments("PodTopologySpread", f"{{defaultingType: '{defaulting}', defaultConstraints: [{{{fields}}}]}}")
+
+
+RACKS = "maxSkew: 1, topologyKey: a.test/rack, whenUnsatisfiable: ScheduleAnyway"
+IGNORED = "\nextenders: [{managedResources: [{name: a.test/disk, ignoredByScheduler: true}]}]"
+NO_FIT = off("multiPoint", "NodeResourcesFit")
 REFUSED = {
+    "invalid-argument": [
+        constraint(RACKS, defaulting=""),
+        constraint(RACKS.replace("1", "0")),
+        constraint(RACKS + ", labelSelector: {}"),
+        arguments("NodeResourcesFit", "{scoringStrategy: {type: Packed}}"),
+        arguments("NodeResourcesFit", "{kind: NodeAffinityArgs}"),
+        arguments("NodeResourcesBalancedAllocation", "{resources: [{name: cpu, weight: 2}]}"),
+        arguments("NodeAffinity", "{addedAffinity: {preferred: []}}"),
+        arguments("DefaultPreemption", "{minCandidateNodesPercentage: 0, minCandidateNodesAbsolute: 0}"),
+        arguments("DynamicResources", "{filterTimeout: -1s}"),
+        plugins(
+            off("multiPoint", "InterPodAffinity"),
+            "pluginConfig: [{name: InterPodAffinity, args: {hardPodAffinityWeight: 101}}]",
+        ),
+    ],
+    "wrong-point": [
+        plugins(on("score", "NodePorts")),
+        plugins(on("queueSort", "DefaultBinder")),
+        plugins(on("score", "VolumeZone")),
+    ],
+    "missing-plugin": [
+        plugins(off("bind", "DefaultBinder")) + "\nextenders: [{urlPrefix: 'http://127.0.0.1:8888', bindVerb: b}]",
+        plugins(off("queueSort", "*")),
+        plugins(off("multiPoint", "PrioritySort")),
+        plugins(off("multiPoint", "*")),
+        plugins(NO_FIT) + IGNORED,
+    ],
+    "removed-plugin": [*(plugins(on("multiPoint", name)) for name in REMOVED_PLUGINS), arguments("GCEPDLimits", "{}")],
     "api-version": [
         HEAD.replace("/v1", "/v1beta3"),
         HEAD.replace("KubeS", "kubeS"),
@@ -41,6 +89,7 @@ REFUSED = {
         HEAD + "metadata: {name: a}",
         HEAD + "healthzBindAddress: ''",
         HEAD + "profiles: [{extenders: []}]",
+        constraint(RACKS + ", min_domains: 2"),
         arguments("NodeResourcesFit", "{scoringStrategy: {typ: MostAllocated}}"),
     ],
     "wrong-type": [
@@ -71,6 +120,12 @@ REFUSED = {
         HEAD + "leaderElection: {resourceLock: endpoints}",
         HEAD + "profiles: [{percentageOfNodesToScore: -1}]",
         HEAD + "profiles: [{schedulerName: a}, {}]",
+        HEAD
+        + f"profiles: [{{schedulerName: a}}, {{schedulerName: b, plugins: {{{on('queueSort', 'PrioritySort')}}}}}]",
+        plugins(on("multiPoint", "NodeName", "NodeName")),
+        plugins(on("filter", "NodeName", "NodeName")),
+        plugins(on("filter", "*")),
+        arguments("VolumeBinding", "{bindTimeoutSeconds: -1}"),
         HEAD + "profiles: [{schedulerName: a}, {schedulerName: a}]",
         HEAD + "profiles: [{pluginConfig: [{name: Mine}, {name: Mine}]}]",
     ],
@@ -95,10 +150,20 @@ ACCEPTED = [
     HEAD + "profiles: [{plugins: {filter: {disabled: [{name: Mine}]}}}]",
     HEAD + f"profiles: [{{plugins: {{multiPoint: {{enabled: {[{'name': name} for name in STOCK_PLUGINS]}}}}}}}]",
     arguments("Mine", "{anything: 1}"),
+    arguments("SelectorSpread", "{}"),
+    arguments("NodeResourcesFit", "{kind: NodeResourcesFitArgs, scoringStrategy: null}"),
+    constraint(RACKS + ", minDomains: 0"),
+    plugins(", ".join(on(at, *(name for name in STOCK_PLUGINS if at in points_of(name))) for at in POINTS)),
+    plugins("multiPoint: {disabled: [{name: '*'}], enabled: [{name: PrioritySort}]}, " + on("bind", "DefaultBinder")),
+    plugins(on("multiPoint", "NodeName", "NodeName") + ", " + off("filter", "NodeName")),
+    plugins(off("filter", "EBSLimits")),
+    plugins(off("filter", "NodeResourcesFit")) + IGNORED,
+    plugins(NO_FIT, "pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: Packed}}}]") + IGNORED,
 ]
 CASES = [(text, {code}) for code, texts in REFUSED.items() for text in texts] + [(text, set()) for text in ACCEPTED]
 FOR_STOCK_ONLY = {
     "unknown-plugin": entry("filterVerb: f") + "\nprofiles: [{plugins: {multiPoint: {enabled: [{name: Mine}]}}}]",
+    "negative-weight": plugins("score: {enabled: [{name: ImageLocality, weight: -1}]}"),
     "not-first": "apiVersion: v1\nkind: Namespace\n---\n" + HEAD,
 }
 

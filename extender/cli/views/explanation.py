@@ -12,7 +12,7 @@ from extender.text import counted, milliseconds, number, shortened, some
 _MOST_ROWS = 8
 _BEST_NODES = 5
 _LONGEST = 300
-_COLOURS = {"bound": "green", "passed": "cyan", "failed": "red"}
+_COLOURS = {"bound": "green", "chosen": "green", "passed": "cyan", "failed": "red"}
 
 _Row = Sequence[str | Text]
 
@@ -43,7 +43,12 @@ def _sections(found: Explanation) -> Iterator[tuple[str, str, RenderableType | N
         fit = "the attempt failed" if found.feasible is None else f"{found.feasible:,} fit"
         yield "Filter", f"{counted(found.offered, 'node')} offered, {fit}", _rejections(found)
     if found.scorers:
-        yield "Scores", "effective (raw)", _scores(found)
+        tied = found.decision.tied if found.decision else 1
+        yield (
+            "Scores",
+            "effective (raw)" + f"; {tied:,} nodes tied for first, and one was drawn at random" * (tied > 1),
+            _scores(found),
+        )
     if found.preemption:
         kept = sum(each.kept for each in found.preemption)
         rows: list[_Row] = [
@@ -81,7 +86,7 @@ def _rejections(found: Explanation) -> RenderableType | None:
 
 def _scores(found: Explanation) -> RenderableType:
     """A row for each node; or, to fit many scorers on a screen, a column."""
-    chosen, asked = found.attempt.verdict.node, found.node and found.node.name
+    chosen, asked = found.chosen, found.node and found.node.name
     nodes = [
         node
         for position, node in enumerate(found.nodes)

@@ -1,6 +1,6 @@
 """The changes that lead a scheduler configuration's extenders through kube-extender, made on plain values."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,11 +15,17 @@ from extender.schedconfig.extenders import (
     spelling,
     url_problem,
 )
+from extender.schedconfig.layout import dotted
 from extender.schedconfig.reading import POLICY, extender_entries, extenders_key
+from extender.schedconfig.scoring import scoring_settings
+from extender.text import some
 from extender.wire.protocol import VERBS
 
 _SAMPLE = "percentageOfNodesToScore"
-_WHY_NO_SAMPLING = "kube-scheduler looks no further when an extender rejects its whole sample of nodes"
+_SAMPLING_CHOICE = (
+    "For the plugins that is a choice: 100 gives the best of all nodes, and less is faster in a large cluster."
+)
+_SAMPLING_RISK = " With another extender's filter it is needed: if that rejects a whole sample, the pod stays pending."
 _OWN_WEIGHT = 2
 _OWN_TIMEOUT = 30
 
@@ -124,7 +130,9 @@ def _with_tls(entry: Mapping[str, Any], tls: Mapping[str, str]) -> dict[str, Any
     return kept | {spelling(entry, "tlsConfig"): dict(tls)} if tls else kept
 
 
-def with_plugins(values: Mapping[str, Any], kind: str, service: Destination) -> tuple[dict[str, Any], list[str]]:
+def with_plugins(
+    values: Mapping[str, Any], kind: str, service: Destination, decide: bool = False
+) -> tuple[dict[str, Any], list[str]]:
     """The config with an entry for our own verbs and without node sampling, and what to tell the user."""
     key = extenders_key(values)
     entries = extender_entries(values, key)
@@ -133,18 +141,32 @@ def with_plugins(values: Mapping[str, Any], kind: str, service: Destination) -> 
     binder = next((index for index, each in enumerate(configs) if "bind" in each.verbs and not own[index]), None)
     result, notes = dict(values), []
     if not any(own):
-        result[key] = [*entries, _with_tls(_own_entry(service.url, kind, binds=binder is None), service.tls)]
+        added = _own_entry(service.url, kind, binds=binder is None)
+        result[key] = [*entries, _with_tls(_deciding(added, binder is None) if decide else added, service.tls)]
         notes.append(f"Added {key}[{len(entries)}] for the Python plugins.")
+    elif decide:
+        position = own.index(True)
+        if own.count(True) > 1:
+            raise InputError(f"{key} has several entries for the Python plugins, and --decide takes one; merge them")
+        converted = _deciding(entries[position], binder is None)
+        result[key] = [*entries[:position], converted, *entries[position + 1 :]]
+        if converted != entries[position]:
+            fields = ", ".join(name for name in converted if name.lower().endswith("verb"))
+            notes.append(f"Converted {key}[{position}] for --decide: it has {fields}, and no prioritizeVerb or weight.")
+    if decide:
+        notes += _deciding_notes(values, configs, own.index(True) if any(own) else len(configs))
     if binder is not None:
         notes.append(
             f"{key}[{binder}] binds, and only one extender may, so the plugins' entry has no bindVerb: "
             "their reserve, unreserve, permit, pre_bind, bind and post_bind hooks will not run."
         )
+    others_filter = any("filter" in each.verbs and not ours for each, ours in zip(configs, own, strict=True))
+    why = _SAMPLING_CHOICE + _SAMPLING_RISK * others_filter
     if kind == POLICY:
         advice = f"A Policy cannot turn node sampling off: set {_SAMPLE}: 100 in the scheduler's configuration"
-        return result, [*notes, f"{advice}, because {_WHY_NO_SAMPLING}."]
+        return result, [*notes, f"{advice}. {why}"]
     if (unsampled := _without_sampling(result)) != result:
-        notes.append(f"Turned node sampling off ({_SAMPLE}: 100), because {_WHY_NO_SAMPLING}.")
+        notes.append(f"Turned node sampling off ({_SAMPLE}: 100). {why}")
     return unsampled, notes
 
 
@@ -156,6 +178,32 @@ def _own_entry(base_url: str, kind: str, *, binds: bool) -> dict[str, Any]:
         "nodeCacheCapable": True,
         "httpTimeout": _OWN_TIMEOUT * 10**9 if kind == POLICY else f"{_OWN_TIMEOUT}s",
     }
+
+
+def _deciding(entry: Mapping[str, Any], binds: bool) -> dict[str, Any]:
+    dropped = ("prioritizeverb", "weight", *(() if binds else ("bindverb",)))
+    kept = {key: value for key, value in entry.items() if key.lower() not in dropped}
+    keys = {spelling(entry, f"{verb}Verb"): verb for verb in ("filter", "preempt", *(("bind",) if binds else ()))}
+    return kept | {key: verb for key, verb in keys.items() if not kept.get(key)}
+
+
+def _deciding_notes(values: Mapping[str, Any], configs: Sequence[ExtenderConfig], own: int) -> Iterator[str]:
+    key = extenders_key(values)
+    yield "Run `serve` with --decide: this entry has no prioritizeVerb, so without it the plugins' scores do not count."
+    if later := configs[own + 1 :]:
+        risk = " A later filter that rejects the chosen node strands the pod." * any("filter" in e.verbs for e in later)
+        yield (
+            f"Warning: {key}[{own}] should be last, and cannot be moved, since the proxy knows the others by their "
+            f"index.{risk} Move it to the end of the original config, or take it out, and rewrite that."
+        )
+    for index, config in enumerate(configs):
+        if index != own and "prioritize" in config.verbs:
+            yield f"Warning: the prioritize of {key}[{index}] is never asked, since the plugins leave only one node."
+    if settings := [dotted(each.steps) for each in scoring_settings(values)]:
+        yield (
+            f"Warning: kube-scheduler's own scoring settings no longer count: {some(settings, 8)}. "
+            "Give them to `serve --profile`, which reads this same format."
+        )
 
 
 def _without_sampling(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,10 +34,11 @@ def rewrite_config(
     tls: Mapping[str, str] | None = None,
     add_plugins: bool = False,
     source: str = "the config",
+    decide: bool = False,
 ) -> Rewritten:
     """Lead the extenders through the kube-extender at `base_url`, and change nothing else in the text.
 
-    `tls` is the `tlsConfig` with which kube-scheduler is to reach it.
+    `tls` is the `tlsConfig` with which kube-scheduler is to reach it. `decide` shapes the plugins' entry.
     """
     service = Destination(parse_base_url(base_url), tls or {})
     configs = choose_configs(find_configs(text, source))
@@ -50,7 +51,7 @@ def rewrite_config(
         values = _redirected_values(config, service)
         notes += _notes(config, values)
         if add_plugins:
-            values, added = with_plugins(values, config.kind, service)
+            values, added = with_plugins(values, config.kind, service, decide)
             notes += added
         text = _replaced_in_text(text, config.address, values, source)
     others = [each for each in extenders if not leads_to_plugins(each, service.url)]

@@ -40,7 +40,7 @@ class NodeTable(NamedTuple):
     @staticmethod
     def of(found: Explanation, rejection: int | None, page: int) -> "NodeTable":
         """The chosen node comes first, since its rank could put it on any page."""
-        rows = sorted(found.nodes, key=lambda node: node.name != found.attempt.verdict.node)
+        rows = sorted(found.nodes, key=lambda node: node.name != found.chosen)
         if rejection is not None:
             rows = [node for node in rows if node.rejection == rejection]
         if found.node:
