@@ -34,7 +34,7 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
     from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
     from extender.replay.requests import Choices, compose, placed_pods, read_inputs
-    from extender.replay.targets import Trial
+    from extender.replay.targets import InProcess, Trial
 
     flags, choices = TargetFlags(given), Choices(given["pod"], given["nodes"], given["victims"], given["names"])
     if not files and not choices.pod:
@@ -52,7 +52,9 @@ def call(verb: str, files: tuple[Path, ...], weight: int, dry_run: bool, output:
         return
     placed = placed_pods([*cluster, *manifests]) if verb == "preempt" else None
     with flags.open([*cluster, *manifests]) as target:
-        result = Trial.run(target, verb, request, placed).as_json(weight)
+        trial = Trial.run(target, verb, request, placed)
+        totals = target.totals if isinstance(target, InProcess) and trial.outcome.feasible else {}
+        result = trial.as_decision(totals) if totals else trial.as_json(weight)
     if output == "json":
         print_json(result)
     else:
@@ -81,10 +83,12 @@ def _show(result: dict[str, Any]) -> None:
 
 def _rows(result: dict[str, Any]) -> Iterator[list[str]]:
     if result["feasible"]:
-        yield ["fits", some(result["feasible"])]
+        yield ["chosen" if "totals" in result else "fits", some(result["feasible"])]
     for group in result["rejected"]:
         standing = "unresolvable" if group["unresolvable"] else "rejected"
         yield [standing, some(group["nodes"]), group["reason"] or "(no reason given)"]
+    for each in result.get("totals", ()):
+        yield ["fits", each["node"], f"total {each['total']:,}"]
     for each in result["scores"]:
         yield [each["node"], str(each["score"]), str(each["effective"])]
     for each in result["victims"]:

@@ -17,7 +17,7 @@ from extender.wire.protocol import EXTENDER_NAME
 _USUAL_URL = "http://127.0.0.1:8888"
 _UNCHECKED = (
     "Not checked: the files that the config names, whatever depends on kube-scheduler's flags and feature gates, the "
-    "arguments of other builds' plugins, VolumeBinding's shape, keys repeated in JSON, "
+    "arguments of other builds' plugins, VolumeBinding's shape, "
     "and whether the extenders answer now."
 )
 

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from extender.wire.outcome import CallOutcome
@@ -15,7 +15,7 @@ _LINE_NUMBER = re.compile(r"(?<=\.py), line \d+(?=\))")
 
 class Difference(NamedTuple):
     aspect: str
-    """`error`, `feasible`, `reason`, `score` or `victims`."""
+    """`error`, `feasible`, `reason`, `choice`, `score` or `victims`."""
     before: str | int
     after: str | int
     nodes: list[str]
@@ -31,6 +31,21 @@ def differences(before: CallOutcome, after: CallOutcome) -> list[Difference]:
         if old != new:
             groups.setdefault((aspect, old, new), []).append(sys.intern(node))
     return [Difference(*change, sorted(nodes)) for change, nodes in groups.items()]
+
+
+def choice_differences(before: CallOutcome, after: CallOutcome, tied: Collection[str]) -> list[Difference]:
+    """For a call that decided. Beside a chosen node, kube-scheduler heeds nothing in the reply."""
+    if before.failure or after.failure or not (before.feasible or after.feasible):
+        return differences(before, after)
+    if len(after.feasible) == 1 and after.feasible[0] in (*before.feasible, *tied):
+        return []
+    return [Difference("choice", _choice(before), _choice(after), [])]
+
+
+def _choice(got: CallOutcome) -> str:
+    if got.feasible[1:]:
+        return f"any of {len(got.feasible):,} nodes, without --decide"
+    return got.feasible[0] if got.feasible else "no node"
 
 
 def _essence(got: CallOutcome) -> tuple[object, ...]:

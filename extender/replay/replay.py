@@ -3,16 +3,19 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from extender.engine.scoring import totals
 from extender.errors import InputError, suggestion
+from extender.framework.records import DecisionRecord, FilterRecord, ScoreRecord
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
-from extender.replay.differences import Difference, differences
-from extender.replay.targets import Target, Trial
+from extender.replay.differences import Difference, choice_differences, differences
+from extender.replay.targets import InProcess, Target, Trial
 from extender.text import some
-from extender.wire.outcome import read_offer, read_outcome
+from extender.wire import replies
+from extender.wire.outcome import CallOutcome, FailedNode, read_offer, read_outcome
 from extender.wire.protocol import VERBS, Failure
 
 _NEIGHBOURS = 50
@@ -115,14 +118,36 @@ def replay(reader: CallReader, selection: CallSelection, target: Target) -> Repl
 
 
 def _compare(call: Call, payload: Payload, target: Target, report: ReplayReport) -> None:
+    before = read_outcome(call.verb, read_offer(call.verb, payload.request), call.reply(payload.reply))
+    if isinstance(target, InProcess):
+        target.tie_winner = next(iter(before.feasible), "")
+        before = _as_judged(before, payload)
     trial = Trial.run(target, call.verb, payload.request)
     if trial.outcome.failure in _NO_CONNECTION and not report.timings:
         raise InputError(trial.outcome.error)
-    recorded = call.reply(payload.reply)
-    if found := differences(read_outcome(call.verb, trial.offer, recorded), trial.outcome):
+    if any(isinstance(each, DecisionRecord) for each in payload.records):
+        found = choice_differences(before, trial.outcome, () if isinstance(target, InProcess) else _tied(payload))
+    else:
+        found = differences(before, trial.outcome)
+    if found:
         report.changes.append((call, found))
     report.timings[call.verb].append((call.duration_ms, trial.duration_ms))
     report.redacted += call.redacted
+
+
+def _as_judged(got: CallOutcome, payload: Payload) -> CallOutcome:
+    """On a live cluster `serve` sends every rejection as unresolvable. In this process it keeps its own code."""
+    records = (each for each in payload.records if isinstance(each, FilterRecord))
+    curable = {name for record in records for name in replies.failed_nodes(record)[0]} & got.rejected.keys()
+    return replace(
+        got, rejected={**got.rejected, **{name: FailedNode(got.rejected[name].reason, False) for name in curable}}
+    )
+
+
+def _tied(payload: Payload) -> list[str]:
+    """The nodes that had the highest total on record."""
+    scored = ((each.node_names, totals(each)) for each in payload.records if isinstance(each, ScoreRecord))
+    return [names[index] for names, total in scored for index in (total == total.max()).nonzero()[0].tolist()]
 
 
 def _spread(milliseconds: Sequence[float]) -> dict[str, float]:

@@ -9,7 +9,12 @@ from typing import Any, TypeAlias
 
 from extender import assembly
 from extender.cluster.manifests import Manifest
+from extender.engine import steps
+from extender.engine.cycle import ActiveCycle
+from extender.engine.engine import Engine
+from extender.engine.scoring import totals
 from extender.errors import InputError
+from extender.framework.nodes import Nodes
 from extender.proxy import ExtenderConfig
 from extender.proxy.extender import DirectExtender
 from extender.recording.recorder import Recording
@@ -41,25 +46,50 @@ def remote(config: ExtenderConfig) -> Iterator[Target]:
         yield send
 
 
-@contextmanager
-def in_process(
-    profile: Path | None, plugins: Sequence[assembly.PluginSpec], cluster: Iterable[Manifest], max_score: int
-) -> Iterator[Target]:
-    """The plugins that `serve` would run with these flags, on a cluster in memory."""
-    engine = assembly.make_engine(assembly.extender_profiles(profile, plugins), cluster)
-    webhook = Webhook(engine, Recording(ResultStore()), max_score)
+class InProcess(Webhook):
+    """Implements `Target`."""
 
-    def send(verb: str, request: bytes, offer: Offer) -> Reply:
-        if verb in ("filter", "prioritize") and offer.names_only and offer.nodes and not engine.backend.has_nodes:
+    def __init__(self, engine: Engine, max_score: int, decide: bool) -> None:
+        super().__init__(engine, Recording(ResultStore()), max_score, decide=decide)
+        self.decides = decide
+        self.tie_winner = ""
+        """Takes a tie that it is in. A pod that went elsewhere than on record would change every later decision."""
+        self.totals: dict[str, int | None] = {}
+        """Of the nodes that fit in the latest decision. A lone one is not scored."""
+
+    def __call__(self, verb: str, request: bytes, offer: Offer) -> Reply:
+        if verb in ("filter", "prioritize") and offer.names_only and offer.nodes and not self._engine.backend.has_nodes:
             raise InputError(
                 "the request has only the nodes' names, so the plugins need the nodes from --cluster; "
                 "`kubectl get nodes,pods -A -o yaml` makes such a file"
             )
-        return webhook.answer(verb, request)
+        return self.answer(verb, request)
 
+    def _choose(self, cycle: ActiveCycle, feasible: Nodes) -> str:
+        if len(feasible) < 2:
+            self.totals = dict.fromkeys(feasible.names)
+            return super()._choose(cycle, feasible)
+        total = totals(steps.score_nodes(cycle, feasible))
+        self.totals = dict(zip(feasible.names, total.tolist(), strict=True))
+        if self.totals.get(self.tie_winner) == total.max():
+            return self.tie_winner
+        return steps.select_node(feasible, total, self._ties).name
+
+
+@contextmanager
+def in_process(
+    profile: Path | None,
+    plugins: Sequence[assembly.PluginSpec],
+    cluster: Iterable[Manifest],
+    max_score: int,
+    decide: bool = False,
+) -> Iterator[Target]:
+    """The plugins that `serve` would run with these flags, on a cluster in memory."""
+    engine = assembly.make_engine(assembly.extender_profiles(profile, plugins, decide), cluster)
+    target = InProcess(engine, max_score, decide)
     engine.start()
     try:
-        yield send
+        yield target
     finally:
         engine.stop()
 
@@ -112,6 +142,8 @@ class Trial:
 
     def consequence(self, weight: int) -> str:
         got = self.outcome
+        if self.verb == "bind" and self.reply.may_have_bound:
+            return "It takes the bind as failed, though the pod may have been bound. If not, it is scheduled again."
         if got.failure == Failure.STATUS and self.verb in ("filter", "bind"):
             return f'{_AFTER_FAILURE[self.verb]} The pod shows only "code {got.status}", not the text of the reply.'
         if got.failure == Failure.NO_VICTIMS:
@@ -162,4 +194,20 @@ class Trial:
             ],
             "oddities": [each._asdict() for each in got.warnings],
             "reply": self.reply.body.decode(errors="replace"),
+        }
+
+    def as_decision(self, totals: Mapping[str, int | None]) -> dict[str, Any]:
+        """For a filter call that chose a node. Its reply alone would make those that lost look rejected."""
+        result, [node] = self.as_json(1), self.outcome.feasible
+        tied = sum(total == totals[node] for total in totals.values())
+        draw = f", drawn at random from the {tied:,} best" if tied > 1 else ""
+        fit = f"{len(totals):,} of {counted(len(self.offer.nodes), 'node')} fit"
+        groups = [
+            each | {"nodes": [name for name in each["nodes"] if name not in totals]} for each in result["rejected"]
+        ]
+        ranked = sorted(totals.items(), key=lambda each: -(each[1] or 0))
+        return result | {
+            "verdict": f"{self.pod} goes to {node}{draw}; {fit}.",
+            "rejected": [each for each in groups if each["nodes"]],
+            "totals": [{"node": name, "total": total} for name, total in ranked if total is not None],
         }

@@ -60,8 +60,6 @@ _NO_REPLY = (
     *(Failure.DROPPED, Failure.TOO_LARGE, Failure.OTHER),
 )
 _INCONCLUSIVE = (Failure.TIMEOUT, Failure.DROPPED, Failure.TOO_LARGE, Failure.UNPARSABLE, Failure.OTHER)
-MAY_HAVE_BOUND = "the Binding may have taken effect"
-"""In the error of the plugins' own bind, when the API server left that open."""
 
 
 class Reply(NamedTuple):
@@ -76,7 +74,7 @@ class Reply(NamedTuple):
         """For a bind that failed: whether the pod may be on its node all the same."""
         if self.failure == Failure.STATUS:
             return self.status in (502, 504)  # A gateway's words for a dropped connection and a timeout.
-        return self.failure in _INCONCLUSIVE or MAY_HAVE_BOUND in self.error
+        return self.failure in _INCONCLUSIVE
 
     @staticmethod
     def failed(status: int, failure: Failure, message: str) -> "Reply":

@@ -55,6 +55,19 @@ def test_a_filter_reply_counts_as_it_does_for_kube_scheduler(proxy, sent, answer
     assert words in found.sentence
 
 
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (Raw(lambda handler: handler.connection.shutdown(2)), "may have been bound to a"),
+        (Raw(lambda handler: handler.rfile.read(1)), "may have been bound to a"),
+        (reply(b"gateway timeout", 504), "may have been bound to a"),
+        (reply({"Error": "the card is taken"}), "was not bound to a"),
+    ],
+)
+def test_a_bind_with_no_reply_of_the_extenders_own_may_have_bound(proxy, answer, words):
+    assert words in explain(proxy({"bind": answer, "httpTimeout": "1s"}), ("bind/0", bind_args(WEB, "a"))).sentence
+
+
 def test_a_reply_in_the_wrong_form_is_pointed_out(proxy):
     found = explain(proxy({"filter": reply({"NodeNames": ["a"]})}), ("filter/0", WHOLE))
     assert "only NodeNames came back" in found.warnings[0]

@@ -55,6 +55,7 @@ target_options = together(
     click.option("--plugin", metavar="SPEC", multiple=True, help="The same for a plugin, as for serve. Repeatable."),
     click.option("--cluster", type=FILE_OR_FOLDER, multiple=True, help="Read the cluster from manifests. Repeatable."),
     click.option("--max-score", type=click.IntRange(1, 10_000), help="The top of the plugins' scale.  [default: 10]"),
+    click.option("--decide", is_flag=True, help="The plugins' filter also scores and chooses, as for serve."),
 )
 _FOR_URL = (*(f"{verb}_verb" for verb in VERBS), "timeout", *TLS_NAMES)
 
@@ -116,9 +117,10 @@ class TargetFlags:
     def check(self, *also_not_with_url: str) -> None:
         if self.given["url"] is not None:
             self._refuse(
-                ("profile", "plugin", "max_score", *also_not_with_url), "is for plugins in this process, not --url"
+                ("profile", "plugin", "max_score", "decide", *also_not_with_url),
+                "is for plugins in this process, not --url",
             )
-        elif not (self.given["profile"] or self.given["plugin"] or self.cluster):
+        elif not (self.given["profile"] or self.given["plugin"] or self.given["decide"] or self.cluster):
             raise click.UsageError("say whom to ask: an extender with --url, or plugins with --plugin or --profile")
         else:
             self._refuse(_FOR_URL, "needs --url")
@@ -139,7 +141,11 @@ class TargetFlags:
                 opened = remote(self._extender())
             else:
                 opened = in_process(
-                    self.given["profile"], self.given["plugin"], cluster, self.given["max_score"] or MAX_EXTENDER_SCORE
+                    self.given["profile"],
+                    self.given["plugin"],
+                    cluster,
+                    self.given["max_score"] or MAX_EXTENDER_SCORE,
+                    self.given["decide"],
                 )
             with opened as target:
                 yield target
