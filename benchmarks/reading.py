@@ -13,6 +13,13 @@ from tests.support.server import run as run_command
 from tests.support.service import LocalService, sent_pod
 
 SIZES = {"small": 10_000, "large": 1_000_000}
+_PAGES = [
+    ("the first page", "/", {"at_most": 2}),
+    ("a search", "/?q=web-abc", {}),
+    ("a filter that nothing matches", "/?outcome=failed", {}),
+    ("a node's page", "/nodes/node-5", {}),
+    ("the slowest calls", "/calls?show=slowest", {"at_most": 2}),
+]
 _CALLS_A_POD = 3
 _SCATTER = 2654435761
 """Pods' names come in no order, so neither do their places in the index."""
@@ -58,6 +65,6 @@ def run(folder: Path) -> Iterator[Figure]:
     browse = {"command": (*COMMAND, "browse"), "ready": False}
     with Server(folder / "small", **browse) as small, Server(folder / "large", **browse) as large:
         clients = {"small": Client(small.port), "large": Client(large.port)}
-        for title, path, target in [("the first page", "/", {"at_most": 2}), ("a search", "/?q=web-abc", {})]:
+        for title, path, target in _PAGES:
             work = {size: lambda _, size=size, path=path: clients[size].get(path) for size in SIZES}
             yield ratio(title, median_times(work, 30 if target else 5, warm_up=2), "large", "small", **target)

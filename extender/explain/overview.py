@@ -1,22 +1,33 @@
-"""The recent pods and the extenders' traffic. Unless it is a search, the work does not grow with the log."""
+"""Pages of pods and calls, and the extenders' traffic. Unless it is a search, the work does not grow with the log."""
 
 import math
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
+from extender.explain.calls import RecordedCall
+from extender.explain.listing import BATCH, ListedCall, listed, scan
 from extender.explain.model import AttemptSummary
 from extender.explain.pods import NotRecorded, PodHistory
 from extender.recording.calllog.call import Call
-from extender.recording.calllog.reader import LARGEST_ID, CallReader, PodName
+from extender.recording.calllog.reader import CallReader, Conditions, PodName
 from extender.wire.protocol import VERBS
 
 PODS_ON_A_PAGE = 25
+CALLS_ON_A_PAGE = 50
 RECENT_CALLS = 5000
+SCAN_SECONDS = 0.3
+"""The processor time after which a list stops looking, and links to the rest."""
+OUTCOMES = {"placed": ("bound", "chosen"), "pending": ("unschedulable", "preempting", "refused", "failed")}
+"""Words for several outcomes of an attempt."""
 _CALLS_OF_A_POD = 300
 _BUCKETS = 48
 _SHORTEST_BUCKET = 0.001
+_Item = TypeVar("_Item")
+_Scan: TypeAlias = Iterator[tuple[int, _Item | None]]
+"""The ids that have been reached, going back, each with what was found there."""
 
 
 class RecentPod(NamedTuple):
@@ -26,10 +37,12 @@ class RecentPod(NamedTuple):
     """If not, it has had more attempts than the latest one's number says."""
 
 
-class PodPage(NamedTuple):
-    pods: list[RecentPod]
+class Page(NamedTuple, Generic[_Item]):
+    rows: list[_Item]
     older: int | None
     """The `before` of the next page."""
+    stopped: bool = False
+    """It is not full, and yet the older calls have not been looked at."""
 
 
 class Load(NamedTuple):
@@ -56,31 +69,100 @@ class Traffic(NamedTuple):
     last_failure: Call | None
 
 
-def recent_pods(reader: CallReader, search: str = "", before: int = 0) -> PodPage:
-    """Newest first, each with its latest attempt."""
-    older = None
-    if search:
-        names = reader.pods_containing(search, before or LARGEST_ID, PODS_ON_A_PAGE + 1)
-    else:
-        ids = reader.id_range()
-        # A few stuck pods can fill the log, so a page looks only so far back.
-        window = range(ids.start, min(before or ids.stop, ids.stop))[-RECENT_CALLS:]
-        names = reader.pods_last_seen_in(window, PODS_ON_A_PAGE + 1)
-        if window and (earlier := reader.calls(before=window.start, newest=True, limit=1)):
-            older = (earlier[0].id or 0) + 1
-    if len(names) > PODS_ON_A_PAGE:
-        del names[PODS_ON_A_PAGE:]
-        older = names[-1].last_id
-    pods = []
-    for name in names:
-        with suppress(NotRecorded):
-            history = PodHistory(reader, name.namespace, name.pod, _CALLS_OF_A_POD)
-            pods.append(RecentPod(name, history.summary(), history.is_whole))
-    return PodPage(pods, older)
+def recent_pods(reader: CallReader, ids: range, search: str = "", outcome: str = "", node: str = "") -> Page[RecentPod]:
+    """The pods whose last call is among these, newest first, each with its latest attempt."""
+    outcomes = OUTCOMES.get(outcome, (outcome,))
+
+    def batches() -> Iterator[tuple[int, list[PodName]]]:
+        rest, most = ids, RECENT_CALLS if outcome or node else PODS_ON_A_PAGE + 1
+        while rest:
+            window = rest if search else rest[-RECENT_CALLS:]
+            if search:
+                names = [each for each in reader.pods_containing(search, rest.stop, most) if each.last_id in rest]
+            else:
+                names = reader.pods_last_seen_in(window, most)
+            rest = range(rest.start, names[-1].last_id if len(names) == most else window.start)
+            yield from (
+                (each[-1].last_id, each) for at in range(0, len(names), BATCH) if (each := names[at : at + BATCH])
+            )
+            if rest:
+                yield rest.stop, []
+
+    def found() -> _Scan[RecentPod]:
+        for reached, names in batches():
+            by_id = {each.last_id: each for each in names}
+            # The last call names the pod's node, and rules most pods out for far less than their attempts would.
+            for call, _ in reader.each(list(by_id), node):
+                name, pod = by_id[call.id or 0], None
+                if not outcome or "bound" in outcomes or call.verb != "bind" or call.failure:
+                    with suppress(NotRecorded):
+                        history = PodHistory(reader, name.namespace, name.pod, _CALLS_OF_A_POD)
+                        pod = RecentPod(name, history.summary(), history.is_whole)
+                yield name.last_id, pod if pod and matches(pod) else None
+            yield reached, None
+
+    def matches(pod: RecentPod) -> bool:
+        verdict = pod.latest.verdict
+        return (not outcome or verdict.outcome in outcomes) and node in ("", verdict.node)
+
+    return _page(found(), PODS_ON_A_PAGE)
 
 
-def recent_traffic(reader: CallReader) -> list[Traffic]:
-    calls = reader.calls(newest=True, limit=RECENT_CALLS)
+def recent_calls(reader: CallReader, ids: range, conditions: Conditions, node: str = "") -> Page[ListedCall]:
+    return _page(_calls(reader, ids, conditions, node), CALLS_ON_A_PAGE)
+
+
+def refusals(reader: CallReader, ids: range, node: str) -> Page[ListedCall]:
+    """The last call that refused the node to each pod."""
+
+    def found() -> _Scan[ListedCall]:
+        seen = set()
+        for reached, each in _calls(reader, ids, {}, node):
+            if each and each.refused and (pod := (each.call.namespace, each.call.pod)) not in seen:
+                seen.add(pod)
+                yield reached, each
+            else:
+                yield reached, None
+
+    return _page(found(), PODS_ON_A_PAGE)
+
+
+def slowest_calls(reader: CallReader, ids: range, conditions: Conditions, node: str = "") -> Page[ListedCall]:
+    """Among the last RECENT_CALLS of these ids."""
+    calls = reader.calls(**conditions | _within(ids[-RECENT_CALLS:]) | {"limit": RECENT_CALLS})
+
+    def found() -> _Scan[ListedCall]:
+        for call in sorted(calls, key=lambda call: -call.duration_ms):
+            yield 0, next((listed(RecordedCall(*each), node) for each in reader.each([call.id or 0], node)), None)
+
+    return _page(found(), CALLS_ON_A_PAGE)._replace(older=None)
+
+
+def _calls(reader: CallReader, ids: range, conditions: Conditions, node: str) -> _Scan[ListedCall]:
+    while window := ids[-RECENT_CALLS:]:
+        yield from scan(reader, node, **conditions | _within(window) | {"newest": True})
+        if ids := ids[:-RECENT_CALLS]:
+            yield window.start, None
+
+
+def _within(ids: range) -> Conditions:
+    return {"after": ids.start - 1, "before": ids.stop}
+
+
+def _page(found: _Scan[_Item], size: int) -> Page[_Item]:
+    rows: list[_Item] = []
+    deadline = time.thread_time() + SCAN_SECONDS
+    for reached, row in found:
+        if row is not None and len(rows) == size:
+            return Page(rows, reached + 1)
+        if row is not None:
+            rows.append(row)
+        elif time.thread_time() > deadline:
+            return Page(rows, reached, stopped=True)
+    return Page(rows, None)
+
+
+def traffic(calls: list[Call]) -> list[Traffic]:
     if not calls:
         return []
     start, last = min(call.time for call in calls), max(call.time for call in calls)

@@ -42,6 +42,17 @@ class PodHistory:
     def __len__(self) -> int:
         return len(self._attempts)
 
+    def call_of(self, number: int) -> int:
+        """The id of an attempt's last call. Unlike its number, pruning does not change that."""
+        return self._find(number)[1].ids[-1]
+
+    def number_of(self, call_id: int) -> int:
+        for number, attempt in enumerate(self._attempts, 1):
+            if call_id in attempt.ids:
+                return number
+        pod = PodName(self._namespace, self._pod, 0)
+        raise NotRecorded(f"pod {pod} has no attempt with the call {call_id}; it may have been pruned", [pod])
+
     def summary(self, number: int = -1) -> AttemptSummary:
         number, attempt = self._find(number)
         # A bind that succeeded says it all, and is far smaller than the calls that list nodes.

@@ -23,13 +23,6 @@ def create_app(process: Process) -> Flask:
     if process.verbs:
         app.register_blueprint(verbs.blueprint(process.verbs))
         app.wsgi_app = verbs.with_shortcut(app.wsgi_app, process.verbs)  # type: ignore[method-assign,assignment]
-
-    @app.errorhandler(HTTPException)
-    def refused(error: HTTPException) -> Response:
-        response = api.error_response(error.code or 500, error.description or error.name)
-        response.headers.extend((key, value) for key, value in error.get_headers() if key == "Allow")
-        return response
-
     return app
 
 
@@ -37,6 +30,13 @@ def _app_for(reader: CallReader) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.register_blueprint(pages.blueprint(reader))
     app.register_blueprint(api.reading_blueprint(reader))
+
+    @app.errorhandler(HTTPException)
+    def refused(error: HTTPException) -> Response:
+        response = pages.wrong_address(error) or api.error_response(error.code or 500, error.description or error.name)
+        response.headers.extend((key, value) for key, value in error.get_headers() if key == "Allow")
+        return response
+
     return app
 
 

@@ -1,25 +1,52 @@
 """The pages."""
 
+import time
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, get_args
 
-from flask import Blueprint, Response, send_from_directory
+from flask import Blueprint, Response, request, send_from_directory
 from marshmallow import Schema, ValidationError, fields, validate
+from werkzeug.exceptions import HTTPException
 
 from extender.errors import InputError, field_errors
-from extender.explain.overview import recent_pods, recent_traffic
+from extender.explain import overview
+from extender.explain.model import Ending
+from extender.explain.pending import pending_pods
 from extender.explain.pods import NotRecorded, PodHistory
-from extender.recording.calllog.reader import LARGEST_ID, CallReader
+from extender.model.duration import parse_duration
+from extender.recording.calllog.reader import LARGEST_ID, CallReader, Conditions
 from extender.server.api import read_query
 from extender.server.pages import views
 from extender.server.pages.views import page
+from extender.wire.protocol import VERBS
 
 _STATIC = Path(__file__).with_name("static")
+_OUTCOMES = (*overview.OUTCOMES, *get_args(Ending))
+
+
+def _moment(text: str) -> float:
+    try:
+        return time.time() - parse_duration(text)
+    except InputError:
+        try:
+            given = datetime.fromisoformat(text)
+        except ValueError:
+            raise ValidationError("write an age such as 15m, or a time in UTC such as 2025-01-31 14:00") from None
+    return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
 
 
 class _Query(Schema):
     q = fields.String()
     before = fields.Integer(validate=validate.Range(0, LARGEST_ID))
+    since = fields.Function(deserialize=_moment)
+    until = fields.Function(deserialize=_moment)
+    outcome = fields.String(validate=validate.OneOf(_OUTCOMES))
+    extender = fields.String()
+    verb = fields.String(validate=validate.OneOf(VERBS))
+    show = fields.String(validate=validate.OneOf(("errors", "slowest")))
     attempt = fields.Integer()
+    call = fields.Integer()
     node = fields.String()
     rejection = fields.Integer(validate=validate.Range(min=0))
     page = fields.Integer(validate=validate.Range(min=1))
@@ -28,30 +55,54 @@ class _Query(Schema):
 def blueprint(reader: CallReader) -> Blueprint:
     routes = Blueprint("pages", __name__)
 
+    def ids_of(query: dict[str, Any]) -> range:
+        ids = reader.ids_between(query.get("since", 0), query.get("until", 0))
+        return range(ids.start, min(query.get("before") or ids.stop, ids.stop))
+
     @routes.get("/")
     def pods_page() -> Response:
-        query = read_query(_Query())
-        search, before = query.get("q", ""), query.get("before", 0)
-        traffic = [] if search or before else recent_traffic(reader)
-        charts = [(each, views.Chart.of(each)) for each in traffic]
-        return page("pods.html", found=recent_pods(reader, search, before), charts=charts, search=search, before=before)
+        query, given = read_query(_Query()), _given("q", "outcome", "node", "since", "until", "before")
+        found = overview.recent_pods(reader, ids_of(query), *(query.get(key, "") for key in ("q", "outcome", "node")))
+        calls = [] if given else reader.calls(newest=True, limit=overview.RECENT_CALLS)
+        charts = [(each, views.Chart.of(each)) for each in overview.traffic(calls)]
+        pending = None if given else pending_pods(reader, calls)
+        return page("pods.html", found=found, charts=charts, pending=pending, given=given, outcomes=_OUTCOMES)
+
+    @routes.get("/pending")
+    def pending_page() -> Response:
+        calls = reader.calls(newest=True, limit=overview.RECENT_CALLS)
+        return page("pending.html", pending=pending_pods(reader, calls))
+
+    @routes.get("/nodes/<path:node>")
+    def node_page(node: str) -> Response:
+        ids = ids_of(read_query(_Query()))
+        landed = overview.recent_pods(reader, ids, outcome="placed", node=node)
+        return page("node.html", node=node, landed=landed, refused=overview.refusals(reader, ids, node))
+
+    @routes.get("/calls")
+    def calls_page() -> Response:
+        query, given = read_query(_Query()), _given("extender", "verb", "show", "node", "since", "until", "before")
+        show, node = query.get("show"), query.get("node", "")
+        conditions = Conditions(extender=query.get("extender", ""), verb=query.get("verb", ""), failed=show == "errors")
+        find = overview.slowest_calls if show == "slowest" else overview.recent_calls
+        found = find(reader, ids_of(query), conditions, node)
+        return page("calls.html", found=found, given=given, verbs=VERBS, window=overview.RECENT_CALLS)
 
     @routes.get("/pods/<namespace>/<path:pod>")
     def pod_page(namespace: str, pod: str) -> Response:
         query, history = read_query(_Query()), PodHistory(reader, namespace, pod)
-        found = history.explain(query.get("attempt", -1), query.get("node", ""))
+        number = history.number_of(query["call"]) if "call" in query else query.get("attempt", -1)
+        found = history.explain(number, query.get("node", ""))
         attempts = views.attempts_around(history, found.attempt)
         table = views.NodeTable.of(found, query.get("rejection"), query.get("page", 1))
-        return page("pod.html", found=found, attempts=attempts, table=table)
+        return page("pod.html", found=found, attempts=attempts, table=table, call_of=history.call_of)
 
     @routes.get(f"/calls/<int(max={LARGEST_ID - 1}):call_id>")
     def call_page(call_id: int) -> Response:
         if (found := reader.call(call_id)) is None:
             raise NotRecorded(f"there is no call {call_id}; it may have been pruned")
         call, payload = found
-        attempts = reader.attempts(call.namespace, call.pod) if call.pod else []
-        attempt = next((number for number, each in enumerate(attempts, 1) if call_id in each.ids), None)
-        return page("call.html", call=call, attempt=attempt, parts=views.sections_of(payload))
+        return page("call.html", call=call, parts=views.sections_of(payload))
 
     @routes.get("/static/<name>")
     def page_asset(name: str) -> Response:
@@ -70,3 +121,15 @@ def blueprint(reader: CallReader) -> Blueprint:
         return page("error.html", 503, title="The call log cannot be read", message=str(error), matches=[])
 
     return routes
+
+
+def wrong_address(error: HTTPException) -> Response | None:
+    """The error page, unless the address is one that programs ask."""
+    if error.code != 404 or request.method not in ("GET", "HEAD") or request.path.startswith("/api/"):
+        return None
+    return page("error.html", 404, title="No such page", message=f"there is no page at {request.path}", matches=[])
+
+
+def _given(*names: str) -> dict[str, str]:
+    """As they were typed, for the form and for the links that keep them."""
+    return {name: value for name in names if (value := request.args.get(name, "").strip())}

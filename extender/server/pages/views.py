@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
 from flask import Response, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from extender import text
 from extender.explain.calls import readable_body, result_tables
@@ -20,10 +22,10 @@ NODES_ON_A_PAGE = 50
 _NEIGHBOURS = 3
 _LONGEST_BODY = 200_000
 
-# No script runs and nothing comes from elsewhere, even if some text should escape as markup.
+# Only our own file of script runs and nothing comes from elsewhere, even if some text should escape as markup.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
-    "base-uri 'none'; frame-ancestors 'none'",
+    "script-src 'self'; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -34,21 +36,21 @@ class NodeTable(NamedTuple):
     page: int
     pages: int
     rejection: int | None
-    stages: list[int]
-    """The filters that rejected any node. The others would be columns of ticks."""
 
     @staticmethod
     def of(found: Explanation, rejection: int | None, page: int) -> "NodeTable":
-        """The chosen node comes first, since its rank could put it on any page."""
-        rows = sorted(found.nodes, key=lambda node: node.name != found.chosen)
+        """The node that was asked about comes first and then the winner, since their ranks could be on any page."""
+        asked = found.node.name if found.node else ""
+        winner = found.chosen or next((node.name for node in found.nodes if node.rank == 1), "")
+        rows = sorted(found.nodes, key=lambda node: (node.name != asked, node.name != winner))
         if rejection is not None:
             rows = [node for node in rows if node.rejection == rejection]
-        if found.node:
-            rows = [node for node in rows if found.node.name in node.name]
+        if asked:
+            rows = [node for node in rows if asked in node.name or node.name == winner]
         pages = max(math.ceil(len(rows) / NODES_ON_A_PAGE), 1)
         page = min(page, pages)
         shown = rows[(page - 1) * NODES_ON_A_PAGE : page * NODES_ON_A_PAGE]
-        return NodeTable(shown, len(rows), page, pages, rejection, sorted({each.stage for each in found.rejections}))
+        return NodeTable(shown, len(rows), page, pages, rejection)
 
 
 class Chart(NamedTuple):
@@ -115,6 +117,7 @@ def _environment() -> Environment:
         shortened=text.shortened,
         some=text.some,
         moment=_moment,
+        breakable=_breakable,
     )
     return environment
 
@@ -126,6 +129,11 @@ def _visible(value: object) -> object:
 def _percent(part: float, whole: float) -> str:
     """The length of a bar."""
     return f"{min(max(100 * part / whole, 0), 100) if whole > 0 else 0:.2f}%"
+
+
+def _breakable(name: str) -> Markup:
+    """A plugin's name may wrap between its words."""
+    return Markup("<wbr>").join(re.split("(?<=[a-z])(?=[A-Z])|(?<=/)(?!/)", text.visible(name)))
 
 
 def _moment(time: float | datetime) -> datetime:

@@ -1,6 +1,8 @@
 """The pages, in a real browser."""
 
 import re
+import sqlite3
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
@@ -41,7 +43,7 @@ def page(browser, site):
 
 def tab_to(page, target):
     """The order of focus must be that of the document."""
-    stops = "[...document.querySelectorAll('a, button, input:not([type=hidden]), [tabindex=\"0\"]')]"
+    stops = "[...document.querySelectorAll('a, button, select, input:not([type=hidden]), [tabindex=\"0\"]')]"
     for _ in range(target.evaluate(f"element => {stops}.indexOf(element) + 1")):
         page.keyboard.press("Tab")
     expect(target).to_be_focused()
@@ -78,6 +80,41 @@ def test_the_first_page_has_outcomes_and_a_chart_for_each_extender(page):
     expect(page.get_by_role("group", name="Reply")).to_have_text("the device plugin did not answer")
 
 
+def test_an_extenders_errors_and_slowest_calls_are_listed(page):
+    page.goto("/")
+    page.locator(".traffic", has_text="Proxied").get_by_role("link", name="All errors").click()
+    expect(page.locator(".listed .detail")).to_have_text([re.compile("the device plugin did not answer")] * 8)
+    page.goto("/")
+    page.locator(".traffic", has_text="Python plugins").get_by_role("link", name="Slowest calls").click()
+    expect(page.locator(".listed tbody tr")).to_have_count(50)
+    taken = [each.split() for each in page.locator(".listed td:nth-child(4)").all_inner_texts()]
+    times = [float(number) * (1000 if unit == "s" else 1) for number, unit in taken]
+    assert times == sorted(times, reverse=True)
+
+
+def test_without_history_the_pending_pods_are_those_whose_last_attempt_failed(page):
+    page.goto("/pending")
+    groups = page.locator(".pending ol > li")
+    expect(groups.first).to_contain_text(re.compile(r"8.*failed in filter: status 500", re.S))
+    expect(groups.filter(has_text="CoolNodes: node(s) were too hot").locator(".pod")).to_have_text(
+        [re.compile("trainer")]
+    )
+
+
+def test_a_link_to_an_attempt_means_that_attempt_after_pruning(page, serve):
+    server = serve()
+    for count in (1, 2, 3):
+        server.call("filter", Pod=sent_pod("web"), Nodes={"items": heated(**dict.fromkeys("abc"[:count], 1))})
+    page.goto(f"{server.url}/pods/default/web")
+    first, second = (page.get_by_role("link", name=f"{number}. Passed").get_attribute("href") for number in (1, 2))
+    with closing(sqlite3.connect(server.store, timeout=30)) as log, log:
+        log.execute("DELETE FROM calls WHERE id = 1")
+    page.goto(server.url + second)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("2 of 2 nodes fit")
+    assert page.goto(server.url + first).status == 404
+    expect(page.locator("main")).to_contain_text("it may have been pruned")
+
+
 def test_the_funnel_and_the_score_bars_are_drawn_to_scale(page):
     page.goto(CHECKOUT)
     expect(page.locator(".funnel > li > b")).to_have_text(["60", "40", "30", "21", "1"])
@@ -100,7 +137,9 @@ def test_5000_nodes_are_paged_with_the_chosen_one_first(page):
     page.get_by_label("Why not this node?").fill("node-2590")
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("node-2590 was rejected by CoolNodes")
-    expect(rows).to_have_count(1)
+    expect(rows.locator("th a")).to_have_text(["node-2590", "node-4980"])
+    page.goto("/pods/default/large?node=node-99")
+    expect(rows.locator("th a").first).to_have_text("node-99")
 
 
 def test_markup_and_control_characters_stay_text(page):
@@ -109,10 +148,10 @@ def test_markup_and_control_characters_stay_text(page):
         assert page.locator("main img").count() == 0
         assert not set(page.content()) & set("\x1b\x9b\u202e")
 
-    for path in (f"/?q={quote(HOSTILE)}", f"/pods/other/{quote(HOSTILE)}", "/"):
+    for path in (f"/?q={quote(HOSTILE)}", f"/pods/other/{quote(HOSTILE)}", f"/nodes/{quote(HOSTILE)}", "/calls", "/"):
         page.goto(path)
         check()
-    for link in (".pod", ".nodes a", ".calls a"):
+    for link in (".pods .pod", ".nodes a", ".calls a"):
         page.locator(link).first.click()
         page.wait_for_load_state()
         check()
@@ -150,7 +189,6 @@ def test_a_running_service_shows_calls_as_they_come(page, serve):
     page.goto(server.url)
     expect(page.get_by_text("No pod is on record yet")).to_be_visible()
     server.call("filter", Pod=sent_pod("web"), Nodes={"items": heated(a=1)})
-    page.reload()
     page.get_by_role("link", name="default/web").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("1 of 1 node fit (a)")
 
@@ -162,13 +200,21 @@ def test_a_running_service_shows_calls_as_they_come(page, serve):
         (f"/?before={10**30}", 400),
         (f"{CHECKOUT}?attempt=9", 404),
         (f"{CHECKOUT}?page=999&rejection=999&node=%00", 200),
+        (f"{CHECKOUT}?call=1", 404),
         ("/calls/999999", 404),
+        ("/calls/x", 404),
+        ("/pods/shop", 404),
+        ("/?since=yesterday", 400),
+        ("/?until=0001-01-01&since=9999-12-31T23:59Z&outcome=pending", 200),
+        ("/calls?show=slowest&node=%ff&before=1", 200),
+        ("/nodes/%00", 200),
         ("/static/missing.css", 404),
         ("/api/v1/export?verb=dance", 400),
     ],
 )
 def test_a_bad_address_is_no_server_error(site, path, status):
-    assert site.get(path).status_code == status
+    reply = site.get(path)
+    assert (reply.status_code, "Find a pod" in reply.text) == (status, not path.startswith("/api/"))
 
 
 def test_the_pages_are_read_only(site):

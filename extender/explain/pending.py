@@ -1,0 +1,82 @@
+"""The pods that are pending, grouped by reason."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from extender.explain.calls import RecordedCall
+from extender.explain.events import hooks
+from extender.explain.funnel import Funnel
+from extender.explain.overview import OUTCOMES, RECENT_CALLS, SCAN_SECONDS
+from extender.explain.verdict import verdict_of
+from extender.framework.records import Selection
+from extender.recording.calllog.call import Call
+from extender.recording.calllog.reader import CallReader, PodName
+from extender.text import counted
+
+_MOST_REASONS = 5
+_PREEMPTING = "Waiting for other pods to be evicted"
+
+
+class Pending(NamedTuple):
+    groups: list[tuple[tuple[str, ...], list[PodName]]]
+    """Reasons, and the pods that have just those. The largest group is first."""
+    basis: str
+
+    @staticmethod
+    def of(pods: Iterable[tuple[PodName, tuple[str, ...]]], basis: str) -> "Pending":
+        groups = defaultdict(list)
+        for name, reasons in pods:
+            groups[reasons].append(name)
+        return Pending(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])), basis)
+
+    @property
+    def total(self) -> int:
+        return sum(len(pods) for _, pods in self.groups)
+
+
+def pending_pods(reader: CallReader, calls: list[Call]) -> Pending:
+    """The pods whose latest attempt among these calls did not place them."""
+    attempts: dict[tuple[str, str], list[Call]] = defaultdict(list)
+    for call in reversed(calls):
+        if call.pod:
+            attempts[call.namespace, call.pod].append(call)
+    found, deadline, read = [], time.thread_time() + SCAN_SECONDS, len(calls)
+    for (namespace, pod), own in attempts.items():
+        if time.thread_time() > deadline:
+            read = len(calls) - 1 - calls.index(own[0])
+            break
+        latest = max(call.attempt for call in own)
+        attempt = tuple(call for call in own if call.attempt == latest) if latest else (own[0],)
+        # A bind ends an attempt, and only nodes that fit are scored.
+        went_on = attempt[0].verb in ("bind", "prioritize") and not attempt[0].failure
+        if not went_on and (reasons := _reasons(reader, attempt)):
+            found.append((PodName(namespace, pod, own[0].id or 0), reasons))
+    return Pending.of(
+        found,
+        f"Judged from the last {counted(read, 'call')}. A pod that was deleted still counts, and one that "
+        "kube-scheduler's own filters rejected everywhere does not.",
+    )
+
+
+@lru_cache(RECENT_CALLS)
+def _reasons(reader: CallReader, attempt: tuple[Call, ...]) -> tuple[str, ...]:
+    """Empty if the pod was placed, or may have been."""
+    whole = reader.whole([call.id or 0 for call in attempt])
+    if not whole or (not attempt[0].failure and any(isinstance(each, Selection) for each in whole[-1][1].records)):
+        return ()
+    steps = [RecordedCall(*each) for each in whole]
+    funnel = Funnel(steps)
+    outcome = verdict_of(steps, funnel).outcome
+    if outcome not in OUTCOMES["pending"]:
+        return ()
+    if outcome == "failed":
+        return tuple(f"{step.extender} failed in {step.verb}: {step.error}" for step in steps if step.error)[-1:]
+    if outcome == "refused":
+        return tuple(f"{each.plugin}: {each.result}" for each in hooks(steps) if each.refused)[-1:]
+    if outcome == "preempting":
+        return (_PREEMPTING,)
+    reasons = sorted({f"{each.by}: {each.reason}" for each in funnel.rejections[:_MOST_REASONS]})
+    return tuple(reasons) or ("No node was offered that fits",)
