@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import TypeAlias
+
+import numpy as np
 
 from extender.engine.scoring import totals
 from extender.explain.calls import RecordedCall
@@ -12,18 +15,23 @@ from extender.framework.status import Code
 
 UNRECORDED = "something unrecorded"
 _NO_REASON = "node(s) did not pass, and no reason was given"
+_NOT_OFFERED = "node(s) were not offered, because of sampling, a nomination, or a filter that we do not run"
 _Groups: TypeAlias = dict[tuple[str, bool], list[str]]
 """Nodes by their reason, and by whether it is unresolvable."""
 
 
 class Funnel:
-    def __init__(self, steps: list[RecordedCall]) -> None:
+    def __init__(self, steps: list[RecordedCall], before: FilterRecord | None = None) -> None:
+        """`before` is the reconstruction of kube-scheduler's own filters."""
         self.offered: list[str] | None = None
         self.feasible: list[str] = []
         self.stages: list[Stage] = []
         self.decision: Decision | None = None
         self._choices: list[str] = []
         self.rejections: list[RejectedNodes] = []
+        self.wrongly_rejected: list[str] = []
+        if before:
+            self._reconstruct(before, next((each for each in steps if each.verb in ("filter", "prioritize")), None))
         for step in steps:
             if step.verb in ("filter", "prioritize"):
                 self._meet(step)
@@ -41,6 +49,27 @@ class Funnel:
     def contenders(self) -> list[str]:
         """The nodes that the choice was among, or is to be."""
         return self._choices or self.feasible
+
+    def by_reason(self) -> list[list[RejectedNodes]]:
+        """Rejections that differ only in being unresolvable go together. The most nodes come first."""
+        groups = defaultdict(list)
+        for each in self.rejections:
+            groups[each.stage, each.reason].append(each)
+        return sorted(groups.values(), key=lambda alike: -sum(len(each.nodes) for each in alike))
+
+    def _reconstruct(self, record: FilterRecord, first: RecordedCall | None) -> None:
+        """Where it differs from what the first call offered, the call is right."""
+        self.offered = self.feasible = list(record.node_names)
+        offered = set(first.offer.nodes if first else ())
+        kept = np.array([name in offered for name in record.node_names], np.bool_)
+        self.wrongly_rejected = list(compress(record.node_names, kept & (record.outcomes != 0)))
+        self._by_plugins("kube-scheduler", record._replace(outcomes=np.where(kept, 0, record.outcomes)))
+        for stage in self.stages:
+            stage.reconstructed = True
+        for rejection in self.rejections:
+            rejection.reconstructed = True
+        if offered and (missing := [name for name in self.feasible if name not in offered]):
+            self._add(UNRECORDED, "", {(_NOT_OFFERED, False): missing})
 
     def _decide(self, step: RecordedCall, node: str) -> None:
         tied = sum(int((total == total.max()).sum()) for total in map(totals, step.records(ScoreRecord)))
@@ -69,11 +98,11 @@ class Funnel:
         elif records := step.records(FilterRecord):
             # A record without plugins holds nodes that were turned away before any plugin saw them.
             for record in sorted(records, key=lambda each: bool(each.plugins)):
-                self._by_plugins(step, record)
+                self._by_plugins(step.extender, record)
         else:
             self._by_reply(step)
 
-    def _by_plugins(self, step: RecordedCall, record: FilterRecord) -> None:
+    def _by_plugins(self, extender: str, record: FilterRecord) -> None:
         by_outcome = defaultdict(list)
         for name, outcome in zip(record.node_names, record.outcomes.tolist(), strict=True):
             by_outcome[outcome].append(name)
@@ -85,7 +114,7 @@ class Funnel:
                 groups = at[plugin] if in_filter else early.setdefault(plugin, {})
                 groups.setdefault((status.message, status.code != Code.UNSCHEDULABLE), []).extend(by_outcome[outcome])
         for plugin, groups in (*early.items(), *at.items()):
-            self._add(plugin, step.extender, groups)
+            self._add(plugin, extender, groups)
 
     def _by_reply(self, step: RecordedCall) -> None:
         groups: _Groups = defaultdict(list)

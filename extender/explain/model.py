@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-Ending: TypeAlias = Literal["bound", "chosen", "passed", "preempting", "unschedulable", "refused", "failed"]
+Ending: TypeAlias = Literal["bound", "chosen", "passed", "waiting", "preempting", "unschedulable", "refused", "failed"]
 
 
 class _Json(msgspec.Struct, rename="camel"):
@@ -22,6 +22,7 @@ class Stage(_Json):
     error: str = ""
     ignored: bool = False
     """It failed, and kube-scheduler went on because it is `ignorable`."""
+    reconstructed: bool = False
 
 
 class RejectedNodes(_Json):
@@ -30,6 +31,9 @@ class RejectedNodes(_Json):
     reason: str
     unresolvable: bool
     nodes: list[str]
+    detail: str = ""
+    """The amounts, labels or taints behind a default plugin's reason, if the cluster is known."""
+    reconstructed: bool = False
 
 
 class Scorer(_Json):
@@ -38,6 +42,7 @@ class Scorer(_Json):
     weight: int
     top: float
     """The effective score of a full bar."""
+    reconstructed: bool = False
 
 
 class Score(_Json, gc=False):
@@ -57,6 +62,37 @@ class NodeResult(_Json):
     """One for each of `scorers`."""
     sent: int | None = None
     """If the plugins alone scored: their total on prioritize's scale, which is all that kube-scheduler learns."""
+    detail: str = ""
+    """This node's part in its rejection's detail."""
+
+
+class Winner(_Json):
+    node: str
+    reason: str
+    """A sentence."""
+    rival: str = ""
+    """The best of the other nodes."""
+    margin: float | None = None
+    """Over the rival; negative if the scores do not explain the choice."""
+    tied: int = 1
+    """How many nodes have its total, itself included."""
+    plugin: str = ""
+    """The scorer on which it gained most over the rival."""
+
+
+class Reconstruction(_Json):
+    """What our ports of kube-scheduler's own plugins say, as opposed to what is on record."""
+
+    time: datetime
+    """Of the cluster that they ran on."""
+    message: str
+    """In the words of a pod's condition."""
+    reasons: dict[str, int]
+    """The number of nodes for each reason. A node can have several."""
+    condition: str
+    """What the real scheduler wrote on the pod, if this attempt is its last."""
+    agrees: bool | None = None
+    """With the offered nodes, the condition and the pod's node; None with none of them. A warning says how not."""
 
 
 class Decision(_Json):
@@ -107,6 +143,7 @@ class Conclusion(_Json):
 
 class AttemptSummary(_Json):
     number: int
+    """0 for an attempt that made no call."""
     time: datetime
     uid: str
     verdict: Conclusion
@@ -127,7 +164,7 @@ class Explanation(_Json):
     standalone: bool
     """Our own scheduler made the attempt, and kube-scheduler had no part in it."""
     offered: int | None
-    """None if no call listed the nodes."""
+    """With a reconstruction, all nodes. Otherwise None if no call listed them."""
     feasible: int | None
     stages: list[Stage]
     rejections: list[RejectedNodes]
@@ -145,6 +182,12 @@ class Explanation(_Json):
     node: NodeAnswer | None = None
     """The answer about one node, if one was asked for."""
     decision: Decision | None = None
+    winner: Winner | None = None
+    reconstruction: Reconstruction | None = None
+    earlier_pod: bool = False
+    """The attempt was for a pod that another of the same name has replaced."""
+    loading: str = ""
+    """How far a service has come in loading the cluster of that time. Ask again for the reconstruction."""
 
     @property
     def chosen(self) -> str:
@@ -153,4 +196,4 @@ class Explanation(_Json):
 
     @property
     def elapsed_ms(self) -> float:
-        return max(call.start_ms + call.duration_ms for call in self.calls)
+        return max((call.start_ms + call.duration_ms for call in self.calls), default=0)

@@ -1,17 +1,18 @@
 """Explaining a pod's attempts from the log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from difflib import get_close_matches
 
 from extender.errors import InputError
-from extender.explain import events
+from extender.explain.attempt import explain_attempt
 from extender.explain.calls import RecordedCall
 from extender.explain.funnel import Funnel
-from extender.explain.model import AttemptSummary, Explanation, NodeResult
-from extender.explain.ranking import Ranking
+from extender.explain.model import AttemptSummary, Explanation
+from extender.explain.reconstruction import Rerun
 from extender.explain.verdict import answer_about, verdict_of
-from extender.framework.records import DecisionRecord, Note, SchedulerRecord
+from extender.framework.records import DecisionRecord
+from extender.model.pod import Pod, PodInfo
 from extender.recording.calllog.reader import LARGEST_ID, AttemptCalls, CallReader, PodName
 from extender.text import counted, some
 
@@ -61,44 +62,43 @@ class PodHistory:
             steps = self._steps(attempt.ids)
         return _summary(number, attempt, steps, Funnel(steps))
 
-    def explain(self, number: int = -1, node: str = "") -> Explanation:
+    @property
+    def latest_uid(self) -> str:
+        return self._attempts[-1].uid
+
+    def steps(self, number: int = -1) -> list[RecordedCall]:
+        return self._steps(self._find(number)[1].ids)
+
+    def explain(
+        self,
+        number: int = -1,
+        node: str = "",
+        latest: PodInfo | None = None,
+        rerun: Callable[[list[RecordedCall], Funnel], Rerun | None] = lambda steps, funnel: None,
+    ) -> Explanation:
+        """`latest` is the pod of this name as the cluster last showed it."""
         number, attempt = self._find(number)
         steps = self._steps(attempt.ids)
-        funnel = Funnel(steps)
-        ranking = Ranking(steps, funnel.contenders)
-        summary = _summary(number, attempt, steps, funnel)
-        standalone = any(step.records(SchedulerRecord) for step in steps)
-        rejections = {name: index for index, each in enumerate(funnel.rejections) for name in each.nodes}
-        for each in ranking.nodes:  # A later filter may reject the node that was decided on.
-            each.rejection = rejections.pop(each.name, None)
-        explanation = Explanation(
-            sentence=f"{self._namespace}/{self._pod} {summary.verdict.detail}",
-            namespace=self._namespace,
-            pod=self._pod,
-            attempt=summary,
-            attempts=len(self),
-            standalone=standalone,
-            offered=None if funnel.offered is None else len(funnel.offered),
-            feasible=None if funnel.offered is None or funnel.failure else len(funnel.contenders),
-            stages=funnel.stages,
-            rejections=funnel.rejections,
-            scorers=ranking.scorers,
-            nodes=[*ranking.nodes, *(NodeResult(name, index) for name, index in rejections.items())],
-            preemption=events.candidates(steps),
-            hooks=list(events.hooks(steps)),
-            notes={note.key: note.value for step in steps for note in step.records(Note)},
-            calls=list(events.timings(steps)),
-            warnings=list(events.warnings(steps)),
-            caveats=[*self._caveats(summary, steps, standalone), *ranking.caveats],
-            decision=funnel.decision,
-        )
-        explanation.node = answer_about(node, explanation) if node else None
-        return explanation
+        summary = _summary(number, attempt, steps, funnel := Funnel(steps))
+        uid = latest.uid if latest else self.latest_uid
+        is_last = summary.uid == uid and all(later.uid != uid for later in self._attempts[number:])
+        real = latest if is_last and isinstance(latest, Pod) else None
+        found = explain_attempt(summary, steps, rerun(steps, funnel), real)
+        found.attempts = len(self)
+        found.caveats[:0] = self._caveats(found, steps, real)
+        if summary.uid and uid and summary.uid != uid:
+            found.earlier_pod = True
+            summary.verdict.detail = f"(an earlier pod of this name) {summary.verdict.detail}"
+            found.sentence = f"{self._namespace}/{self._pod} {summary.verdict.detail}"
+            found.caveats.append(f"This attempt was for an earlier pod of the same name, with the UID {summary.uid}.")
+        found.node = answer_about(node, found) if node else None
+        return found
 
-    def _caveats(self, summary: AttemptSummary, steps: list[RecordedCall], standalone: bool) -> Iterator[str]:
-        if not standalone:
+    def _caveats(self, found: Explanation, steps: list[RecordedCall], real: Pod | None) -> Iterator[str]:
+        summary, standalone = found.attempt, found.standalone
+        if not (standalone or found.reconstruction):
             yield _UNSEEN + ("." if any(step.decides for step in steps) else ", and added their scores afterwards.")
-        if summary.verdict.outcome == "chosen":
+        if summary.verdict.outcome == "chosen" and not (real and real.node_name):
             yield from self._after_choice(summary, steps)
         if summary.verdict.outcome == "passed":
             yield (
@@ -107,8 +107,6 @@ class PodHistory:
                 else "With no bind call, kube-scheduler bound the pod itself, a later step refused it, or its bind "
                 "is still waiting. `kubectl get pod -o wide` tells which."
             )
-        if summary.uid and (latest := self._attempts[-1].uid) and summary.uid != latest:
-            yield f"This attempt was for an earlier pod of the same name, with the UID {summary.uid}."
 
     def _after_choice(self, summary: AttemptSummary, steps: list[RecordedCall]) -> Iterator[str]:
         if any(later.uid == summary.uid for later in self._attempts[summary.number :]):

@@ -1,7 +1,7 @@
 """The scores of the nodes that fit, as they counted."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from extender.engine.scoring import MAX_NODE_SCORE
@@ -17,10 +17,18 @@ class _Column(NamedTuple):
 
 
 class Ranking:
-    def __init__(self, steps: list[RecordedCall], feasible: list[str]) -> None:
+    def __init__(
+        self, steps: list[RecordedCall], feasible: list[str], own: ScoreRecord | None = None, chosen: str = ""
+    ) -> None:
+        """`own` is the reconstruction of kube-scheduler's scores."""
         answered = [step for step in steps if (step.verb == "prioritize" or step.decides) and not step.error]
         self.caveats: list[str] = []
-        columns = [column for step in answered for column in self._columns(step, alone=len(answered) == 1)]
+        self._chosen = chosen
+        self._own = list(_plugin_columns("kube-scheduler", own)) if own else []
+        for column in self._own:
+            column.scorer.reconstructed = True
+        alone = len(answered) == 1 and not own
+        columns = [*(column for step in answered for column in self._columns(step, alone)), *self._own]
         self.scorers = [column.scorer for column in columns]
         self.nodes = [NodeResult(name, scores=[each.scores.get(name) for each in columns]) for name in feasible]
         if columns:
@@ -46,12 +54,29 @@ class Ranking:
             top = max([MAX_EXTENDER_SCORE, *sent.values()]) * factor
             yield _Column(Scorer(step.extender, step.extender, weight, top), scores)
             return
-        plugins = [column for record in step.records(ScoreRecord) for column in _plugin_columns(step, record)]
+        plugins = [column for record in step.records(ScoreRecord) for column in _plugin_columns(step.extender, record)]
         if plugins and not alone:
-            if step.entry is None:
-                self.caveats.append(f"The weight of {step.extender}'s own entry is not on record, and is taken as 1.")
+            if step.entry is None and len(set(sent.values())) > 1:
+                weight = self._likely_weight(sent)
+                taken = f"is taken as {weight}" + ", the least that fits the choice" * (weight > 1)
+                self.caveats.append(f"The weight of {step.extender}'s own entry is not on record, and {taken}.")
             plugins = _shared_out(plugins, {host: score * weight * SCORE_SCALE for host, score in sent.items()})
         yield from plugins
+
+    def _likely_weight(self, sent: Mapping[str, int]) -> int:
+        """The least at which the chosen node is behind none that the plugins scored lower."""
+        own = {name: sum(each.scores[name].effective for each in self._own if name in each.scores) for name in sent}
+        leads = ((name, sent.get(self._chosen, -math.inf) - score) for name, score in sent.items())
+        return max(
+            [
+                1,
+                *(
+                    math.ceil((own[name] - own[self._chosen]) / (lead * SCORE_SCALE))
+                    for name, lead in leads
+                    if lead > 0
+                ),
+            ]
+        )
 
 
 def _is_advice(step: RecordedCall) -> bool:
@@ -59,13 +84,13 @@ def _is_advice(step: RecordedCall) -> bool:
     return step.is_ours and not step.decides and not step.records(SchedulerRecord)
 
 
-def _plugin_columns(step: RecordedCall, record: ScoreRecord) -> Iterator[_Column]:
+def _plugin_columns(extender: str, record: ScoreRecord) -> Iterator[_Column]:
     for plugin, weight, raw, normalized in record.scores:
         scores = {
             name: Score(_tidy(given) if math.isfinite(given) else None, final * weight)
             for name, given, final in zip(record.node_names, raw.tolist(), normalized.tolist(), strict=True)
         }
-        yield _Column(Scorer(plugin, step.extender, weight, MAX_NODE_SCORE * weight), scores)
+        yield _Column(Scorer(plugin, extender, weight, MAX_NODE_SCORE * weight), scores)
 
 
 def _shared_out(columns: list[_Column], gains: dict[str, int]) -> list[_Column]:

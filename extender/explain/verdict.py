@@ -1,11 +1,13 @@
 """The sentences about an attempt: how it ended, and why not some other node."""
 
 from extender.errors import suggestion
+from extender.explain.agreement import condition_of
 from extender.explain.calls import RecordedCall
 from extender.explain.events import candidates
 from extender.explain.funnel import Funnel
-from extender.explain.model import Conclusion, Decision, Explanation, NodeAnswer, NodeResult
+from extender.explain.model import Conclusion, Decision, Explanation, NodeAnswer, NodeResult, Winner
 from extender.framework.records import HookRecord, PostFilterRecord, SchedulerRecord
+from extender.model.pod import Pod
 from extender.text import counted, number, shortened, some
 
 _MOST_REASONS = 2
@@ -32,6 +34,60 @@ def verdict_of(steps: list[RecordedCall], funnel: Funnel) -> Conclusion:
     if len(funnel.feasible) == 1:
         fit += f" ({funnel.feasible[0]})"
     return Conclusion("passed", "", f"passed the filters: {fit}, and no bind call is on record.")
+
+
+def verdict_without_calls(pod: Pod, funnel: Funnel) -> Conclusion:
+    fit = f"{len(funnel.feasible):,} of {counted(len(funnel.offered or ()), 'node')} fit"
+    if pod.node_name:
+        return Conclusion("bound", pod.node_name, f"was bound to {pod.node_name}.")
+    if node := pod.nominated_node_name:
+        return Conclusion("preempting", node, f"is nominated to {node}; {fit}.")
+    if not funnel.feasible:
+        why = _why_nothing_fits([], funnel) if funnel.offered else "the cluster has no node"
+        return Conclusion("unschedulable", "", f"was not placed: {why}.")
+    if condition := condition_of(pod):
+        detail = f"was not placed, although {fit} by the ported plugins. Its scheduler says: {_clause(condition)}."
+        return Conclusion("unschedulable", "", detail)
+    return Conclusion("passed", "", f"passes the default filters: {fit}, and no scheduler has reported on it.")
+
+
+def winner_of(explanation: Explanation) -> Winner | None:
+    won = next((each for each in explanation.nodes if each.name == explanation.chosen), None)
+    if (
+        won is None
+        or explanation.attempt.verdict.outcome == "preempting"
+        or (won.rejection is not None and not won.rank)
+    ):
+        return None
+    if explanation.feasible == 1:
+        return Winner(won.name, f"{won.name} was the only node that fit.")
+    rival = next((each for each in explanation.nodes if each is not won and each.rank), None)
+    if rival is None or won.total is None or rival.total is None:
+        return None
+    margin, tied = round(won.total - rival.total, 6), sum(each.total == won.total for each in explanation.nodes)
+    whole = explanation.standalone or explanation.decision or explanation.reconstruction
+    unseen = "kube-scheduler's own scores, which are not on record,"
+    plugin = _ahead_on(won, rival, explanation) if margin > 0 else ""
+    if margin > 0:
+        reason = f"led {rival.name} by {number(margin)} with {number(won.total)}, and gained most on {plugin}"
+        if not whole and won.sent is not None and won.sent == rival.sent:
+            reason += f"; but both were sent as {won.sent}, so {unseen} or chance decided"
+    elif margin == 0:
+        cause = "chance" if whole else f"{unseen} or chance"
+        reason = f"tied with {counted(tied - 1, 'other node')} at {number(won.total)}, so {cause} decided"
+    else:
+        cause = "these scores do not explain the choice" if whole else f"{unseen} decided"
+        reason = f"was {number(-margin)} behind {rival.name}, so {cause}"
+    return Winner(won.name, f"{won.name} {reason}.", rival.name, margin, tied, plugin)
+
+
+def _ahead_on(better: NodeResult, worse: NodeResult, explanation: Explanation) -> str:
+    gaps = [
+        (ours.effective if ours else 0) - (theirs.effective if theirs else 0)
+        for ours, theirs in zip(better.scores, worse.scores, strict=True)
+    ]
+    scorer = explanation.scorers[gaps.index(max(gaps))]
+    return f"kube-scheduler's {scorer.name}" if scorer.reconstructed and explanation.calls else scorer.name
 
 
 def _after_decision(decision: Decision, funnel: Funnel) -> Conclusion:
@@ -84,10 +140,12 @@ def _why_nothing_fits(steps: list[RecordedCall], funnel: Funnel) -> str:
         if any(step.verb == "preempt" for step in steps):
             return "no node fit, and every candidate for preemption was dropped"
         return "no node was offered"
+    groups = [(alike[0], sum(len(each.nodes) for each in alike)) for alike in funnel.by_reason()]
     parts = [
-        f"{each.by} rejected {len(each.nodes):,} ({_clause(each.reason)})" for each in funnel.rejections[:_MOST_REASONS]
+        f"{each.by} rejected {count:,} ({_clause(each.reason)}{each.detail and ': '}{_clause(each.detail)})"
+        for each, count in groups[:_MOST_REASONS]
     ]
-    if rest := sum(len(each.nodes) for each in funnel.rejections[_MOST_REASONS:]):
+    if rest := sum(count for _, count in groups[_MOST_REASONS:]):
         parts.append(f"{rest:,} more for other reasons")
     return f"0 of {counted(len(funnel.offered), 'node')} fit; {', '.join(parts)}"
 
@@ -116,6 +174,8 @@ def _answer(name: str, node: NodeResult | None, explanation: Explanation) -> str
     if node is None:
         if explanation.offered is None:
             return "is in none of this attempt's calls, since none of them lists the nodes."
+        if explanation.reconstruction:
+            return f"was not in the cluster{suggestion(name, (each.name for each in explanation.nodes)) or '.'}"
         cause = (
             "the pod took its nominated node, or there was no such node"
             if explanation.standalone
@@ -124,7 +184,8 @@ def _answer(name: str, node: NodeResult | None, explanation: Explanation) -> str
         return f"was not offered: {cause}{suggestion(name, (each.name for each in explanation.nodes)) or '.'}"
     if node.rejection is not None:
         rejection = explanation.rejections[node.rejection]
-        return f"was rejected by {rejection.by}: {rejection.reason}"
+        by, detail = rejection.by + " (reconstructed)" * rejection.reconstructed, node.detail or rejection.detail
+        return f"was rejected by {by}: {rejection.reason}" + (detail and f" ({detail})")
     decision = explanation.decision
     asked = explanation.stages[: decision.stages if decision and name != decision.node else None]
     if failed := next((stage for stage in asked if stage.error and not stage.ignored), None):
@@ -139,17 +200,15 @@ def _lost(node: NodeResult, explanation: Explanation) -> str:
         return "fit, and nothing on record scored it" + (f"; {chosen.name} was chosen." if chosen else ".")
     ranked = sum(each.rank is not None for each in explanation.nodes)
     standing = f"fit, and ranked {node.rank:,} of {ranked:,} with {number(node.total)}"
-    if node.total < rival.total and (node.sent is None or node.sent != rival.sent):
-        gaps = [
-            (theirs.effective if theirs else 0) - (ours.effective if ours else 0)
-            for ours, theirs in zip(node.scores, rival.scores, strict=True)
-        ]
-        scorer = explanation.scorers[gaps.index(max(gaps))]
-        return f"{standing}, behind {rival.name} with {number(rival.total)}; it lost most on {scorer.name}."
+    if node.total < rival.total and (explanation.reconstruction or node.sent is None or node.sent != rival.sent):
+        scorer = _ahead_on(rival, node, explanation)
+        return f"{standing}, behind {rival.name} with {number(rival.total)}; it lost most on {scorer}."
     if chosen is None:
         return f"{standing}; no bind call says which node was chosen."
     if explanation.standalone or explanation.decision:
         cause = "the tie was broken at random"
+    elif explanation.reconstruction:
+        cause = "the tie was broken at random" if node.total == chosen.total else "the reconstruction cannot say why"
     elif node.total == chosen.total:
         cause = "kube-scheduler's own scores, or chance, broke the tie"
     elif node.sent is not None and node.sent == chosen.sent:

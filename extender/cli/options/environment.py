@@ -22,7 +22,8 @@ _ALTERNATIVES = {
     "rewrite-config": ("--port", "--url"),
     "call": (_REMOTE, _IN_PROCESS),
     "replay": (_REMOTE, f"{_IN_PROCESS} --cluster"),
-    **dict.fromkeys(("explain", "calls", "show", "export"), ("--store", _SERVICE)),
+    "explain": ("--store", _SERVICE, "--kubeconfig --context --scheduler-config"),
+    **dict.fromkeys(("calls", "show", "export"), ("--store", _SERVICE)),
 }
 """Sets of flags that exclude each other. Typing one silences the others' variables, which serve other commands too."""
 

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from extender.cli.views.terminal import indented, new_console, table, text
-from extender.explain.model import Explanation, NodeResult, Score
+from extender.explain.model import Explanation, NodeResult, RejectedNodes, Score
 from extender.text import counted, milliseconds, number, shortened, some
 
 _MOST_ROWS = 8
@@ -22,9 +22,12 @@ def show_explanation(found: Explanation) -> None:
     console.print(text((found.sentence, f"bold {_COLOURS.get(attempt.verdict.outcome, 'yellow')}")), soft_wrap=True)
     if found.node:
         console.print(text((shortened(found.node.answer, 4 * _LONGEST), "bold")), soft_wrap=True)
+    if found.winner:
+        console.print(text(found.winner.reason), soft_wrap=True)
     others = "; --attempt N shows another" if found.attempts > 1 else ""
     when = f"{attempt.time:%Y-%m-%d %H:%M:%S} UTC"
-    console.print(text((f"Attempt {attempt.number:,} of {found.attempts:,}, at {when}{others}", "dim")))
+    if attempt.number:
+        console.print(text((f"Attempt {attempt.number:,} of {found.attempts:,}, at {when}{others}", "dim")))
     for warning in found.warnings:
         console.print(text((shortened(warning, 2 * _LONGEST), "yellow")), soft_wrap=True)
     for title, remark, content in _sections(found):
@@ -32,16 +35,23 @@ def show_explanation(found: Explanation) -> None:
         console.print(text((title, "bold"), f"  {remark}" if remark else ""))
         if content:
             console.print(indented(content))
-    if found.caveats:
+    if found.caveats or found.reconstruction:
         console.print()
     for caveat in found.caveats:
         console.print(text((caveat, "dim")), soft_wrap=True)
+    if found.reconstruction:
+        ported = "Reconstructed by our ports of kube-scheduler's plugins, on the cluster as of"
+        console.print(text((f"* {ported} {found.reconstruction.time:%Y-%m-%d %H:%M:%S} UTC.", "dim")), soft_wrap=True)
 
 
 def _sections(found: Explanation) -> Iterator[tuple[str, str, RenderableType | None]]:
     if found.offered is not None:
         fit = "the attempt failed" if found.feasible is None else f"{found.feasible:,} fit"
-        yield "Filter", f"{counted(found.offered, 'node')} offered, {fit}", _rejections(found)
+        offered = counted(found.offered, "node") + " offered" * (not found.reconstruction)
+        yield "Filter", f"{offered}, {fit}", _rejections(found)
+    if (ours := found.reconstruction) and ours.reasons and not found.calls:
+        verdict = {True: "the pod's condition agrees", False: "it differs from what happened", None: ""}[ours.agrees]
+        yield "In kube-scheduler's words", verdict * bool(ours.condition), text(ours.message)
     if found.scorers:
         tied = found.decision.tied if found.decision else 1
         yield (
@@ -67,12 +77,13 @@ def _sections(found: Explanation) -> Iterator[tuple[str, str, RenderableType | N
         (f"#{each.id}", each.verb, each.extender, milliseconds(each.duration_ms), _cell(each.error, "red"))
         for each in found.calls
     ]
-    yield "Calls", f"{milliseconds(found.elapsed_ms)} from first to last", table(calls, right=[3])
+    if calls:
+        yield "Calls", f"{milliseconds(found.elapsed_ms)} from first to last", table(calls, right=[3])
 
 
 def _rejections(found: Explanation) -> RenderableType | None:
     rows: list[_Row] = [
-        (f"{len(each.nodes):,}", each.by, _cell(each.reason), _cell(some(each.nodes, 2), "dim"))
+        (f"{len(each.nodes):,}", each.by + "*" * each.reconstructed, _reason(each), _cell(some(each.nodes, 2), "dim"))
         for each in found.rejections[:_MOST_ROWS]
     ]
     if rest := found.rejections[_MOST_ROWS:]:
@@ -82,6 +93,11 @@ def _rejections(found: Explanation) -> RenderableType | None:
         )
     rows += [("", each.name, _cell(f"failed: {each.error}", "red"), "") for each in found.stages if each.error]
     return table(rows, ("rejected", "by", "reason", "nodes"), right=[0]) if rows else None
+
+
+def _reason(rejection: RejectedNodes) -> Text:
+    lines = (_cell(rejection.reason), _cell(rejection.detail, "cyan"))
+    return Text("\n").join(line for line in lines if line)
 
 
 def _scores(found: Explanation) -> RenderableType:
@@ -99,7 +115,12 @@ def _scores(found: Explanation) -> RenderableType:
     columns: list[_Row] = [
         (name(node), f"{node.rank:,}", number(node.total), *map(_score, node.scores)) for node in nodes
     ]
-    labels = ["node", "rank", "total", *(f"{each.name} x{each.weight}" for each in found.scorers)]
+    labels = [
+        "node",
+        "rank",
+        "total",
+        *(f"{each.name}{'*' * each.reconstructed} x{each.weight}" for each in found.scorers),
+    ]
     if any(node.sent is not None for node in nodes):
         labels.append("sent as")
         columns = [(*column, number(node.sent)) for column, node in zip(columns, nodes, strict=True)]

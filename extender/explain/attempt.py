@@ -1,0 +1,110 @@
+"""Putting one attempt's explanation together, from its calls, from a reconstruction, or from both."""
+
+from datetime import UTC, datetime
+
+from extender.explain import events
+from extender.explain.agreement import condition_of, disagreements, reasons_in
+from extender.explain.calls import RecordedCall
+from extender.explain.funnel import Funnel
+from extender.explain.model import AttemptSummary, Conclusion, Ending, Explanation, NodeResult, Reconstruction
+from extender.explain.ranking import Ranking
+from extender.explain.reconstruction import Rerun
+from extender.explain.verdict import verdict_of, verdict_without_calls, winner_of
+from extender.framework.records import Note, SchedulerRecord
+from extender.model.pod import Pod
+from extender.scheduler.unported import unported_needs
+
+
+def explain_without_calls(rerun: Rerun, real: Pod) -> Explanation:
+    unknown = Conclusion("passed", real.node_name, "")
+    summary = AttemptSummary(0, datetime.fromtimestamp(rerun.time, UTC), real.uid, unknown)
+    return explain_attempt(summary, [], rerun, real)
+
+
+def explain_attempt(
+    summary: AttemptSummary, steps: list[RecordedCall], rerun: Rerun | None, real: Pod | None
+) -> Explanation:
+    """`real` is the pod as it was last seen, if this attempt was its last."""
+    standalone = any(step.records(SchedulerRecord) for step in steps)
+    unseen = None if standalone else rerun  # Our own scheduler has recorded every plugin.
+    funnel = Funnel(steps, unseen.filtered if unseen else None)
+    rejected = _rejected_nodes(funnel, rerun)
+    if real and not steps:
+        summary.verdict = verdict_without_calls(real, funnel)
+    elif real and real.node_name and summary.verdict.outcome == "passed":
+        summary.verdict = Conclusion("bound", real.node_name, f"was bound to {real.node_name} by kube-scheduler.")
+    elif (fuller := verdict_of(steps, funnel)).outcome == summary.verdict.outcome:
+        summary.verdict = fuller
+    own = unseen.scores if unseen and not any(step.decides for step in steps) else None
+    ranking = Ranking(steps, funnel.contenders, own, summary.verdict.node)
+    for each in ranking.nodes:  # A later filter may reject the node that was decided on.
+        each.rejection = rejected.pop(each.name, each).rejection
+    namespace, name = (real.namespace, real.name) if real else (steps[0].call.namespace, steps[0].call.pod)
+    found = Explanation(
+        sentence=f"{namespace}/{name} {summary.verdict.detail}",
+        namespace=namespace,
+        pod=name,
+        attempt=summary,
+        attempts=0,
+        standalone=standalone,
+        offered=None if funnel.offered is None else len(funnel.offered),
+        feasible=None if funnel.offered is None or funnel.failure else len(funnel.contenders),
+        stages=funnel.stages,
+        rejections=funnel.rejections,
+        scorers=ranking.scorers,
+        nodes=[*ranking.nodes, *rejected.values()],
+        preemption=events.candidates(steps),
+        hooks=list(events.hooks(steps)),
+        notes={note.key: note.value for step in steps for note in step.records(Note)},
+        calls=list(events.timings(steps)) if steps else [],
+        warnings=list(events.warnings(steps)),
+        caveats=ranking.caveats,
+        decision=funnel.decision,
+    )
+    if unseen:
+        _add_reconstruction(found, funnel, unseen, real)
+    else:
+        found.winner = winner_of(found)
+    if rerun and real and not real.node_name:
+        say_waiting(found, rerun.waiting)
+    if real and real.node_name not in ("", summary.verdict.node):
+        found.warnings.append(f"The pod has since been bound to {real.node_name}, with no call on record.")
+    return found
+
+
+def say_waiting(found: Explanation, waits_for: str) -> None:
+    verdict = found.attempt.verdict
+    if waits_for and verdict.outcome != "bound":
+        outcome: Ending = verdict.outcome if verdict.outcome == "preempting" else "waiting"
+        detail = f"waits for {waits_for}."
+        if found.calls and verdict.outcome in ("unschedulable", "refused", "failed"):
+            outcome, detail = verdict.outcome, f"{verdict.detail} It {detail}"
+        found.attempt.verdict = Conclusion(outcome, verdict.node, detail)
+        found.sentence = f"{found.namespace}/{found.pod} {detail}"
+
+
+def _rejected_nodes(funnel: Funnel, rerun: Rerun | None) -> dict[str, NodeResult]:
+    """It also gives the rejections their details."""
+    nodes = {name: NodeResult(name, index) for index, each in enumerate(funnel.rejections) for name in each.nodes}
+    for alike in funnel.by_reason():
+        names = [name for each in alike for name in each.nodes]
+        summary, by_node = rerun.details.of(alike[0].reason, names) if rerun else ("", ())
+        for each in alike:
+            each.detail = summary
+        for name, detail in zip(names, by_node, strict=False):
+            nodes[name].detail = detail
+    return nodes
+
+
+def _add_reconstruction(found: Explanation, funnel: Funnel, rerun: Rerun, real: Pod | None) -> None:
+    # Until a later attempt ends, a condition is that of an earlier one.
+    ended = not found.calls or found.attempt.verdict.outcome == "unschedulable"
+    condition = condition_of(real) if ended and not rerun.pod.scheduling_gates else ""
+    time = datetime.fromtimestamp(rerun.time, UTC)
+    found.reconstruction = Reconstruction(time, rerun.message, reasons_in(rerun.message), condition)
+    found.winner = winner_of(found)
+    problems = list(disagreements(found, funnel.wrongly_rejected))
+    found.reconstruction.agrees = not problems if problems or found.calls or condition or found.chosen else None
+    found.warnings += [*problems, *(f"Left out of the reconstruction: {each}." for each in unported_needs(rerun.pod))]
+    if rerun.is_current and rerun.pod.node_name:
+        found.caveats.append("This is the cluster as it is now, without the pod, and not as it was for its scheduler.")

@@ -1,0 +1,58 @@
+"""What kube-scheduler's own plugins make of a pod, going by our ports of them. Nothing is changed."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from extender.cluster.cache import Needs
+from extender.engine import steps
+from extender.engine.engine import Engine
+from extender.engine.guard import AttemptError
+from extender.engine.profile import Profile
+from extender.errors import InputError
+from extender.explain.details import Details
+from extender.explain.waiting import waits_for
+from extender.framework.records import ScoreRecord
+from extender.model.pod import Pod
+from extender.scheduler.failures import FitError
+
+_NO_NODES = "no nodes available to schedule pods"
+
+
+class Rerun:
+    """It holds the cache's lock once, for about as long as a filter call does.
+
+    `scored` are the nodes that the extenders left, if any was asked. `moment` is that of a cluster from the past.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        pod: Pod,
+        profile: Profile | None = None,
+        scored: Sequence[str] | None = None,
+        moment: float | None = None,
+    ) -> None:
+        self.pod = pod
+        self.is_current = moment is None
+        self.time = moment or time.time()
+        self.scores: ScoreRecord | None = None
+        try:
+            with engine.locked(pod):
+                cycle = engine.new_cycle(msgspec.structs.replace(pod, node_name=""), profile=profile)
+                nodes = cycle.cluster.nodes
+                self.filtered, feasible, after = steps.filter_nodes(cycle, nodes, post_filter=False)
+                contenders = feasible if scored is None else cycle.cluster.select(scored)
+                # A service that does not record the cluster watches only what the filters read.
+                kinds = Needs.of(cycle.profile.plugins).watches.keys()
+                if len(contenders) > 1 and kinds <= engine.cache.needs.watches.keys():
+                    self.scores = steps.score_nodes(cycle, contenders)
+                self.details = Details(pod, engine.cache)
+                self.waiting = waits_for(engine, pod, fits=bool(len(contenders)), asked=scored is not None)
+        except AttemptError as error:
+            raise InputError(f"kube-scheduler's plugins cannot be run for pod {pod}: {error}") from None
+        self.fits = len(feasible)
+        self.message = str(FitError.of(cycle, self.filtered, after)) if len(nodes) else _NO_NODES
+        if self.fits:
+            self.message = str(self.fits) + self.message.removeprefix("0").replace(": .", ".")
