@@ -119,14 +119,14 @@ def build_profiles(
 
 def make_engine(
     profiles: Sequence[Profile],
-    source: ApiClient | Iterable[Manifest],
+    source: ApiClient | Iterable[Manifest] | type[MemoryCluster],
     *,
     clock: Clock | None = None,
     watch_pods: bool = False,
     optional: Sequence[Watch] = (),
     max_age: float = math.inf,
 ) -> Engine:
-    """On a live cluster, or on manifests in memory. It watches what the plugins read, and what the keywords add."""
+    """On a live cluster, manifests, or an empty cluster of a class. It watches what plugins read and keywords add."""
     preempting = [plugin for profile in profiles for plugin in profile.at["post_filter"]]
     unvetted = not all(isinstance(plugin, DefaultPreemption) for plugin in preempting)
     needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
@@ -136,6 +136,8 @@ def make_engine(
     backend: Backend
     if isinstance(source, ApiClient):
         backend = LiveCluster(Cache(needs), source, max_age)
+    elif isinstance(source, type):
+        backend = source(Cache(needs))
     else:
         (backend := MemoryCluster(Cache(needs))).load(source)
     engine = Engine(profiles, backend, clock)

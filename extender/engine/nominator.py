@@ -1,6 +1,6 @@
 """Pending pods for which room is held on a node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from extender.cluster.cache import Cache
@@ -38,6 +38,16 @@ class Nominator:
         """By UID, the nominations and withdrawals that the pods' status does not show yet."""
         shown = {uid: pod.nominated_node_name for uid in self._decided if (pod := self._cache.pods.pending.get(uid))}
         return {uid: self.node_of(uid) for uid in self._decided if self.node_of(uid) != shown.get(uid, "")}
+
+    def overrule(self, decided: Mapping[str, str]) -> None:
+        """Take what another nominator had `decided`, in place of our own decisions."""
+        for uid in list(self._decided):
+            if node_name := self.node_of(uid):
+                self._clear(self.by_node[node_name][uid], keeping="")
+            self.release(uid)
+        for uid in decided.keys() & self._cache.pods.pending.keys():
+            self._decided.add(uid)
+            self._set(self._cache.pods.pending[uid], decided[uid])
 
     def on(self, node_name: str) -> list[Pod]:
         return list(self.by_node.get(node_name, {}).values())

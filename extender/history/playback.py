@@ -1,0 +1,104 @@
+"""Showing an engine the cluster as it was. Nothing that its plugins do changes that cluster."""
+
+import logging
+from collections.abc import Hashable, Mapping
+
+import msgspec
+
+from extender.cluster.cache import Cache, Item, key_of
+from extender.cluster.memory import MemoryCluster
+from extender.engine.engine import Engine
+from extender.errors import ClusterError, InputError
+from extender.framework.records import ClusterRecord
+from extender.history.reader import History, NoHistory
+from extender.model import schema
+from extender.model.pod import Pod, PodInfo
+
+log = logging.getLogger(__name__)
+
+
+class _Type(schema.Partial, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+
+
+class RecordedCluster(MemoryCluster):
+    """A backend that only a `Playback` fills. Actions succeed and do nothing: the history says what happened."""
+
+    def __init__(self, cache: Cache) -> None:
+        super().__init__(cache)
+        self.has_nodes = True
+
+    def fetch_pod(self, namespace: str, name: str) -> PodInfo:
+        raise ClusterError(f"pod {namespace}/{name} is not in the recorded cluster", 404)
+
+    def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
+        pass
+
+    def _current(self, pod: PodInfo) -> PodInfo:
+        return pod
+
+    def _store(self, pod: PodInfo) -> None:
+        pass
+
+
+class Playback:
+    """For `assembly.make_engine(profiles, RecordedCluster)`."""
+
+    def __init__(self, engine: Engine, history: History) -> None:
+        self.position = 0
+        self._engine = engine
+        self._cache = engine.cache
+        self._history = history
+
+    def seek(self, mark: ClusterRecord) -> None:
+        """Going forward costs the changes on the way. Going back or over a gap costs a whole state."""
+        pods = self._cache.pods
+        with self._cache.lock:
+            for uid, pod in pods.assumed().items():
+                if (pod.node_name, pod.annotations) != (mark.assumed.get(uid), mark.annotations.get(uid, {})):
+                    pods.forget(pods.assume(pod))  # Whoever assumed it, this claim replaces theirs.
+            try:
+                if not (self.position and self._advance(mark.position)):
+                    self._load(mark.position)
+            except InputError:
+                self.position = 0
+                raise
+            self.position = mark.position
+            for uid, node_name in mark.assumed.items():
+                if uid not in pods.placed and uid in pods.pending:
+                    annotations = mark.annotations.get(uid, {})
+                    pods.assume(pods.pending[uid].annotated(annotations).placed_on(node_name, annotations))
+            self._engine.nominator.overrule(mark.nominated)
+
+    def _advance(self, position: int) -> bool:
+        try:
+            for change in self._history.changes(self.position, position) if position != self.position else ():
+                kind, item = self._decode(msgspec.json.encode(change.object))
+                if item and change.deleted:
+                    self._cache.remove(kind, key_of(item))
+                elif item:
+                    self._cache.put(kind, item)
+        except NoHistory:
+            return False
+        return True
+
+    def _load(self, position: int) -> None:
+        needs = self._cache.needs
+        if lacking := needs.watches.keys() - needs.optional - self._history.kinds(position):
+            log.warning("these kinds were not recorded, so the plugins see none: %s", ", ".join(sorted(lacking)))
+        gone: dict[str, set[Hashable]] = {kind: self._cache.keys(kind) for kind in needs.watches}
+        for kind, item in map(self._decode, self._history.manifests(position)):
+            if item:
+                gone[kind].discard(key_of(item))
+                self._cache.put(kind, item)
+        for kind, keys in gone.items():
+            for key in keys:
+                self._cache.remove(kind, key)
+
+    def _decode(self, json: bytes) -> tuple[str, Item | None]:
+        """None for what no plugin reads."""
+        given = schema.decode(json, _Type)
+        watch = self._cache.needs.watches.get(given.kind)
+        wanted = watch and watch.group_version.rpartition("/")[0] == given.api_version.rpartition("/")[0]
+        return given.kind, self._cache.decode(given.kind, json) if wanted else None
