@@ -1,6 +1,10 @@
 """`kube-extender replay`."""
 
-from collections.abc import Iterator
+import signal
+import sys
+import threading
+import time
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +12,8 @@ import click
 
 from extender.cli.options.client import TargetFlags, output_flag, target_options
 from extender.cli.options.serving import DEFAULT_STORE
-from extender.cli.options.values import NEW_FILE
-from extender.text import counted, some
-from extender.wire.protocol import VERBS
-
-_MOST_PODS = 20
-_MOST_LINES = 8
-_SKIPPED = {
-    "bind": "bind is sent only with --bind",
-    "unreadable": "the request cannot be read",
-    "undelivered": "the proxy had no such extender or verb",
-}
+from extender.cli.options.values import DURATION, NEW_FILE
+from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
 
 
 @click.command("replay", short_help="Send recorded calls again, and show what changed.")
@@ -27,7 +22,11 @@ _SKIPPED = {
 @click.option("--pod", metavar="[NAMESPACE/]POD", default="", help="Only this pod's calls.")
 @click.option("--verb", "verbs", type=click.Choice(VERBS), multiple=True, help="Only this verb's calls. Repeatable.")
 @click.option("--last", type=click.IntRange(1, 2**62), metavar="N", help="Look only at the log's latest N calls.")
+@click.option("--since", type=DURATION, help="Only the calls of this last period, such as 24h.")
 @click.option("--bind", is_flag=True, help="Send bind calls too. A live extender will then bind real pods.")
+@click.option("--follow", is_flag=True, help="Try the plugins on each new call, until interrupted.")
+@click.option("--weight", type=click.IntRange(1), help="The entry's, for the moves.  [default: as recorded, or 1]")
+@click.option("--ignore-unported", is_flag=True, help="For a recording of schedule with this flag.")
 @target_options
 @output_flag
 def replay(
@@ -36,78 +35,56 @@ def replay(
     pod: str,
     verbs: tuple[str, ...],
     last: int | None,
+    since: float | None,
     bind: bool,
+    follow: bool,
     output: str,
     **given: Any,
 ) -> None:
     """Send recorded calls to --url, or to plugins in this process, and compare the outcomes. Exit with 1 on a change.
 
-    An extender that keeps state answers from today's cluster, and some extenders reserve devices in filter.
+    Without --cluster, plugins see the cluster that --record-cluster kept for each call, and the pods that would have
+    moved are listed. An extender at --url answers from today's cluster, and some reserve devices in filter.
     """
-    from extender.cli.views.terminal import print_json
+    from extender.cli.views.replay import RunningSummary, show_report
+    from extender.cli.views.terminal import new_console, print_json
     from extender.cluster.manifests import read_manifests
+    from extender.history.reader import History
     from extender.recording.calllog.reader import CallReader
-    from extender.replay.replay import CallSelection
-    from extender.replay.replay import replay as replay_calls
+    from extender.replay.recorded import Candidate, RecordedPlugins
+    from extender.replay.replay import Replay
+    from extender.replay.selection import CallSelection
 
     flags = TargetFlags(given)
-    flags.check("cluster")
+    flags.check("cluster", "weight", "ignore_unported")
     if "bind" in verbs and not bind:
         raise click.UsageError("--verb bind also needs --bind, since a live extender would bind real pods")
+    if follow and (bind or given["url"] is not None):
+        raise click.UsageError("--follow must change nothing, so it takes neither --url nor --bind")
     wanted = [verb for verb in verbs or VERBS if verb in flags.paths()]
-    selection = CallSelection(extender, pod, wanted, last, bind)
-    with flags.open(read_manifests(flags.cluster)) as target:
-        report = replay_calls(CallReader(store), selection, target).as_json()
+    selection = CallSelection(extender, pod, wanted, last, bind, time.time() - since if since else 0)
+    reader, console = CallReader(store), new_console()
+    console.file = sys.stderr if output == "json" else sys.stdout
+    with ExitStack() as stack:
+        if given["url"] is None and not flags.cluster and store.exists() and History(reader).exists():
+            stack.enter_context(redirect_stdout(sys.stderr))  # Plugins may print.
+            plugins = given["profile"], given["plugin"], given["max_score"] or MAX_EXTENDER_SCORE
+            candidate = Candidate(*plugins, given["decide"], given["ignore_unported"], given["weight"])
+            if follow:
+                candidate.profiles()  # A mistake shows now, and not when the first call comes.
+            calls = Replay(reader, selection, stack.enter_context(RecordedPlugins(reader, candidate)))
+        else:
+            calls = Replay(reader, selection, stack.enter_context(flags.open(read_manifests(flags.cluster))))
+        if follow:
+            stop = threading.Event()
+            for each in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, each, signal.signal(each, lambda *_: stop.set()))
+            calls.follow(stop, RunningSummary(console))
+        else:
+            calls.run()
+        report = calls.report()
     if output == "json":
         print_json(report)
     else:
-        _show(report)
+        show_report(console, report)
     raise SystemExit(1 if report["changed"] else 0)
-
-
-def _show(report: dict[str, Any]) -> None:
-    from extender.cli.views.terminal import indented, new_console, table, text
-
-    console, pods = new_console(), report["changedPods"]
-    calls = f"{counted(report['replayed'], 'call')} to {report['extender']}"
-    if pods:
-        console.print(text((f"{report['changed']:,} of {calls} changed, for {counted(len(pods), 'pod')}.", "bold red")))
-    else:
-        console.print(text((f"No change in {calls}.", "bold green")))
-    for pod in pods[:_MOST_PODS]:
-        changes = [each for each in report["changes"] if f"{each['namespace']}/{each['pod']}" == pod]
-        rows = [row for change in changes for row in _rows(change)]
-        console.print()
-        console.print(text((pod, "bold")))
-        console.print(indented(table(rows[:_MOST_LINES])))
-        if rows[_MOST_LINES:]:
-            console.print(indented(text((f"and {len(rows) - _MOST_LINES:,} more; -o json has them all", "dim"))))
-    if pods[_MOST_PODS:]:
-        console.print()
-        console.print(text(f"And {counted(len(pods) - _MOST_PODS, 'more pod')}; see them with --pod or -o json."))
-    console.print()
-    headings = ["verb", "calls", "changed", "median ms: recorded", "now", "p99 ms: recorded", "now"]
-    console.print(table(map(_timing_row, report["verbs"]), headings, right=range(1, len(headings))))
-    for note in _notes(report):
-        console.print(text((note, "yellow")))
-
-
-def _rows(change: dict[str, Any]) -> Iterator[list[str]]:
-    call = f"{change['verb']} #{change['id']}" + " (redacted)" * change["redacted"]
-    for index, each in enumerate(change["differences"]):
-        yield ["" if index else call, some(each["nodes"], 3), f"{each['before']} → {each['after']}"]
-
-
-def _timing_row(verb: dict[str, Any]) -> list[str]:
-    times = [f"{verb[side][share]:,.1f}" for share in ("median", "p99") for side in ("recordedMs", "replayedMs")]
-    return [verb["verb"], f"{verb['calls']:,}", f"{verb['changed']:,}", *times]
-
-
-def _notes(report: dict[str, Any]) -> Iterator[str]:
-    for reason, count in report["skipped"].items():
-        yield f"Skipped {counted(count, 'call')}: {_SKIPPED[reason]}."
-    if report["redacted"]:
-        yield (
-            f"{counted(report['redacted'], 'request')} had been redacted, so an extender that reads env values or "
-            "last-applied-configuration may answer differently. `serve --no-redact` records them."
-        )

@@ -1,138 +1,160 @@
-"""Sending some of the recorded calls again, one at a time, in the order of the recording."""
+"""Sending recorded calls again, one at a time, and keeping count of what changed."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from extender.engine.scoring import totals
-from extender.errors import InputError, suggestion
-from extender.framework.records import DecisionRecord, FilterRecord, ScoreRecord
+from extender.errors import InputError
+from extender.framework.records import DecisionRecord, FilterRecord, SchedulerRecord, ScoreRecord
+from extender.history.reader import NoHistory
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
 from extender.replay.differences import Difference, choice_differences, differences
+from extender.replay.moves import recorded_outcome
+from extender.replay.recorded import RecordedPlugins, totals_in
+from extender.replay.selection import CallSelection, reason_beyond_plugins
 from extender.replay.targets import InProcess, Target, Trial
-from extender.text import some
+from extender.text import counted
 from extender.wire import replies
-from extender.wire.outcome import CallOutcome, FailedNode, read_offer, read_outcome
-from extender.wire.protocol import VERBS, Failure
-
-_NEIGHBOURS = 50
+from extender.wire.outcome import CallOutcome, FailedNode
+from extender.wire.protocol import Failure
 
 _NO_CONNECTION = (Failure.UNREACHABLE, Failure.TLS)
+_POLL_SECONDS = 0.5
+_MOST_FOLLOWED = 10_000
+_MOST_GAPS = 5
 
 
-@dataclass(frozen=True)
-class CallSelection:
-    extender: str = ""
-    """Its name, or a part that only its name has."""
-    pod: str = ""
-    """With or without the namespace."""
-    verbs: Sequence[str] = VERBS
-    last: int | None = None
-    bind: bool = False
+class Replay:
+    """Use either `run` or `follow`, once."""
 
-    def extender_in(self, reader: CallReader) -> str:
-        if not (names := sorted({name for name, _ in reader.census() if name})):
-            raise InputError(f"{reader.path}: there is nothing to replay: it holds no call to an extender")
-        matches = [self.extender] if self.extender in names else [name for name in names if self.extender in name]
-        if len(matches) != 1:
-            problem = "it has several extenders" if matches else f"it has no extender {self.extender}"
-            raise InputError(f"{reader.path}: {problem}; choose one with --extender: {some(matches or names, 20)}")
-        return matches[0]
+    def __init__(self, reader: CallReader, selection: CallSelection, target: Target | RecordedPlugins) -> None:
+        self._reader = reader
+        self._selection = selection
+        self._target = target
+        self._extender = ""
+        self._most_kept: int | None = None
+        self._changes: deque[tuple[Call, list[Difference]]] = deque()
+        self._timings: dict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=self._most_kept))
+        """By verb, the milliseconds of each call as recorded and as replayed."""
+        self._replayed, self._changed, self._skipped = Counter[str](), Counter[str](), Counter[str]()
+        self._redacted = 0
+        self._gaps: list[str] = []
 
-    def calls(self, reader: CallReader, extender: str) -> Iterator[tuple[Call, Payload]]:
-        """Those recorded by now: the extender under test may be adding to this very log."""
-        namespace, _, pod = self.pod.rpartition("/")
-        ids = reader.id_range()[-(self.last or 0) :]
-        found = reader.stream(ids, extender=extender, namespace=namespace, pod=pod)
-        return ((call, payload) for call, payload in found if call.verb in self.verbs)
+    def run(self) -> None:
+        """The calls recorded by now, since the extender under test may be adding to this very log.
 
-    def reason_to_skip(self, call: Call, payload: Payload) -> str:
-        if call.verb == "bind" and not self.bind:
-            return "bind"
-        if call.failure == Failure.NOT_FOUND:
-            return "undelivered"
+        Raises InputError if nothing is compared, so that a guard cannot pass by checking nothing.
+        """
+        for call, payload in self._calls(self._reader.id_range()[-(self._selection.last or 0) :]):
+            self._take(call, payload)
+        if not self._replayed:
+            why = self._gaps[0] if self._gaps else self._selection.why_empty(self._reader, self._skipped)
+            raise InputError(f"{self._reader.path}: there is nothing to replay: {why}")
+
+    def follow(self, stop: threading.Event, tell: Callable[[dict[str, Any]], None]) -> None:
+        """Calls as they come, after any that the selection's `last` or `since` asks for."""
+        self._most_kept, self._changes = _MOST_FOLLOWED, deque(maxlen=_MOST_FOLLOWED)
+        ids, selection = self._reader.id_range(), self._selection
+        ids = ids[-(selection.last or 0) :] if selection.last or selection.since else range(ids.stop, ids.stop)
+        while not stop.is_set():
+            for call, payload in self._calls(ids) if ids else ():
+                if stop.is_set():
+                    return
+                self._take(call, payload)
+            tell(self.summary())
+            stop.wait(_POLL_SECONDS)
+            logged = self._reader.id_range()
+            ids = logged if logged.stop < ids.stop else range(ids.stop, logged.stop)  # Fewer: the log was replaced.
+
+    def _calls(self, ids: range) -> Iterator[tuple[Call, Payload]]:
+        self._extender = self._extender or self._selection.extender_in(self._reader)
+        return self._selection.calls(self._reader, self._extender, ids)
+
+    def _take(self, call: Call, payload: Payload) -> None:
+        reason = self._selection.reason_to_skip(call, payload)
+        if not reason and isinstance(self._target, RecordedPlugins):
+            reason = reason_beyond_plugins(call, payload)
         try:
-            read_offer(call.verb, payload.request)
-        except InputError:
-            return "unreadable"
-        return "" if call.pod else "unreadable"
+            if not reason:
+                self._compare(call, payload)
+                return
+        except NoHistory as error:
+            reason = "noHistory"
+            if str(error) not in self._gaps and len(self._gaps) < _MOST_GAPS:
+                self._gaps.append(str(error))
+        self._skipped[reason] += 1
 
-    def why_empty(self, reader: CallReader, skipped: Counter[str]) -> str:
-        namespace, _, pod = self.pod.rpartition("/")
-        if pod and not reader.calls(namespace=namespace, pod=pod, limit=1):
-            near = [str(each) if namespace else each.pod for each in reader.pods_around(pod, _NEIGHBOURS)]
-            return f"no call is about the pod {self.pod}{suggestion(self.pod, near)}"
-        if skipped["bind"]:
-            return "only bind calls match, and those are sent only with --bind"
-        return "no call that matches has a request that can be sent again" if skipped else "no call matches the flags"
+    def _compare(self, call: Call, payload: Payload) -> None:
+        target = self._target.seek(call, payload) if isinstance(self._target, RecordedPlugins) else self._target
+        before, kinds = recorded_outcome(call, payload), set(map(type, payload.records))
+        if isinstance(target, InProcess):
+            target.tie_winner = next(iter(before.feasible), "")
+            before = _as_judged(before, payload)
+        trial = Trial.run(target, call.verb, payload.request)
+        after = trial.outcome
+        if after.failure in _NO_CONNECTION and not self._replayed:
+            raise InputError(after.error)
+        if SchedulerRecord in kinds and isinstance(self._target, RecordedPlugins) and isinstance(target, InProcess):
+            # `schedule` goes by the exact totals, which a reply rounds.
+            before = replace(before, scores=totals_in(payload.records))
+            after = replace(after, scores=totals_in(target.records))
+        if DecisionRecord in kinds:
+            found = choice_differences(before, after, () if isinstance(target, InProcess) else _tied(payload))
+        else:
+            found = differences(before, after)
+        if found:
+            self._changes.append((call, found))
+            self._changed[call.verb] += 1
+            if isinstance(self._target, RecordedPlugins):
+                self._target.rerun(call, before, trial)
+        self._replayed[call.verb] += 1
+        self._timings[call.verb].append((call.duration_ms, trial.duration_ms))
+        self._redacted += call.redacted
 
-
-@dataclass
-class ReplayReport:
-    extender: str
-    changes: list[tuple[Call, list[Difference]]] = field(default_factory=list)
-    timings: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
-    """By verb, the milliseconds of each call as recorded and as replayed."""
-    skipped: Counter[str] = field(default_factory=Counter)
-    redacted: int = 0
-
-    def as_json(self) -> dict[str, Any]:
-        changed = Counter(call.verb for call, _ in self.changes)
+    def summary(self) -> dict[str, Any]:
+        moved: list[dict[str, Any]] | None = None if self._changed else []
+        notes = [f"Not replayed: {each}." for each in self._gaps]
+        if isinstance(plugins := self._target, RecordedPlugins):
+            moved = [each._asdict() for each in plugins.moved()]
+            if doubts := len(plugins.moves.estimated):
+                notes.append(
+                    f"For {counted(doubts, 'pod')}, kube-scheduler's default scores do not lead to the real node, "
+                    "so a move is an estimate. Check --weight."
+                )
+            if self._changed and self._skipped["bind"] and (hooks := ", ".join(sorted(plugins.bind_hooks))):
+                notes.append(f"{hooks} ran only on record, which can change an answer; --bind runs them.")
         return {
-            "extender": self.extender,
-            "replayed": sum(map(len, self.timings.values())),
-            "changed": len(self.changes),
-            "changedPods": list(dict.fromkeys(f"{call.namespace}/{call.pod}" for call, _ in self.changes)),
-            "redacted": self.redacted,
-            "skipped": dict(self.skipped),
+            "extender": self._extender,
+            "replayed": self._replayed.total(),
+            "changed": self._changed.total(),
+            "moved": moved,
+            "redacted": self._redacted,
+            "skipped": dict(self._skipped),
+            "notes": notes,
+        }
+
+    def report(self) -> dict[str, Any]:
+        return self.summary() | {
+            "changedPods": list(dict.fromkeys(f"{call.namespace}/{call.pod}" for call, _ in self._changes)),
             "verbs": [
                 {
                     "verb": verb,
-                    "calls": len(pairs),
-                    "changed": changed[verb],
+                    "calls": self._replayed[verb],
+                    "changed": self._changed[verb],
                     "recordedMs": _spread([recorded for recorded, _ in pairs]),
                     "replayedMs": _spread([replayed for _, replayed in pairs]),
                 }
-                for verb, pairs in self.timings.items()
+                for verb, pairs in self._timings.items()
             ],
             "changes": [
-                call.as_json() | {"differences": [each._asdict() for each in found]} for call, found in self.changes
+                call.as_json() | {"differences": [each._asdict() for each in found]} for call, found in self._changes
             ],
         }
-
-
-def replay(reader: CallReader, selection: CallSelection, target: Target) -> ReplayReport:
-    """Raises InputError if nothing is compared, so that a guard cannot pass by checking nothing."""
-    report = ReplayReport(selection.extender_in(reader))
-    for call, payload in selection.calls(reader, report.extender):
-        if reason := selection.reason_to_skip(call, payload):
-            report.skipped[reason] += 1
-        else:
-            _compare(call, payload, target, report)
-    if not report.timings:
-        raise InputError(f"{reader.path}: there is nothing to replay: {selection.why_empty(reader, report.skipped)}")
-    return report
-
-
-def _compare(call: Call, payload: Payload, target: Target, report: ReplayReport) -> None:
-    before = read_outcome(call.verb, read_offer(call.verb, payload.request), call.reply(payload.reply))
-    if isinstance(target, InProcess):
-        target.tie_winner = next(iter(before.feasible), "")
-        before = _as_judged(before, payload)
-    trial = Trial.run(target, call.verb, payload.request)
-    if trial.outcome.failure in _NO_CONNECTION and not report.timings:
-        raise InputError(trial.outcome.error)
-    if any(isinstance(each, DecisionRecord) for each in payload.records):
-        found = choice_differences(before, trial.outcome, () if isinstance(target, InProcess) else _tied(payload))
-    else:
-        found = differences(before, trial.outcome)
-    if found:
-        report.changes.append((call, found))
-    report.timings[call.verb].append((call.duration_ms, trial.duration_ms))
-    report.redacted += call.redacted
 
 
 def _as_judged(got: CallOutcome, payload: Payload) -> CallOutcome:

@@ -15,9 +15,10 @@ from extender.engine.engine import Engine
 from extender.engine.scoring import totals
 from extender.errors import InputError
 from extender.framework.nodes import Nodes
+from extender.framework.records import Record
 from extender.proxy import ExtenderConfig
 from extender.proxy.extender import DirectExtender
-from extender.recording.recorder import Recording
+from extender.recording.recorder import CallRecorder, Recording
 from extender.results import ResultStore
 from extender.text import counted, some
 from extender.webhook.verbs import Webhook
@@ -56,14 +57,20 @@ class InProcess(Webhook):
         """Takes a tie that it is in. A pod that went elsewhere than on record would change every later decision."""
         self.totals: dict[str, int | None] = {}
         """Of the nodes that fit in the latest decision. A lone one is not scored."""
+        self.records: Sequence[Record] = ()
+        """Of the latest call."""
 
     def __call__(self, verb: str, request: bytes, offer: Offer) -> Reply:
         if verb in ("filter", "prioritize") and offer.names_only and offer.nodes and not self._engine.backend.has_nodes:
             raise InputError(
                 "the request has only the nodes' names, so the plugins need the nodes from --cluster; "
-                "`kubectl get nodes,pods -A -o yaml` makes such a file"
+                "`kubectl get nodes,pods -A -o yaml` makes such a file, and a log of --record-cluster needs none"
             )
         return self.answer(verb, request)
+
+    def _reply(self, call: CallRecorder, body: bytes) -> Reply:
+        self.records = call.records
+        return super()._reply(call, body)
 
     def _choose(self, cycle: ActiveCycle, feasible: Nodes) -> str:
         if len(feasible) < 2:

@@ -1,0 +1,146 @@
+"""Plugins in this process, on the cluster that was recorded with each call, and in the mode that recorded it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from extender import assembly
+from extender.engine import steps
+from extender.engine.engine import Engine
+from extender.engine.filtering import run_pre_filter
+from extender.engine.guard import AttemptError
+from extender.engine.profile import Profile
+from extender.engine.scoring import totals
+from extender.framework.records import DecisionRecord, Record, SchedulerRecord, ScoreRecord
+from extender.history.playback import Playback, RecordedCluster
+from extender.history.reader import History, NoHistory
+from extender.model.pod import Pod
+from extender.recording.calllog.call import Call, Payload
+from extender.recording.calllog.reader import CallReader
+from extender.replay.moves import Move, Moves, Rerun
+from extender.replay.targets import InProcess, Trial
+from extender.scheduler.unported import UnportedPlugins
+from extender.wire.outcome import CallOutcome
+from extender.wire.requests import RequestReader, names_request
+
+
+class _Mode(Enum):
+    SERVE = auto()
+    DECIDE = auto()
+    SCHEDULE = auto()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The flags of these names."""
+
+    profile: Path | None
+    plugins: Sequence[str]
+    max_score: int
+    decide: bool
+    ignore_unported: bool
+    weight: int | None
+
+    def profiles(self, mode: _Mode = _Mode.SCHEDULE) -> list[Profile]:
+        if mode != _Mode.SCHEDULE:
+            return assembly.extender_profiles(self.profile, self.plugins, mode == _Mode.DECIDE)
+        plugins: list[assembly.PluginSpec] = [*self.plugins, *[UnportedPlugins] * (not self.ignore_unported)]
+        return assembly.build_profiles(assembly.profile_configs(self.profile), plugins, assembly.STANDALONE)
+
+
+class RecordedPlugins(ExitStack):
+    def __init__(self, reader: CallReader, candidate: Candidate) -> None:
+        super().__init__()
+        self.moves = Moves(reader, candidate.weight)
+        self.bind_hooks: set[str] = set()
+        self._history = History(reader)
+        self._candidate = candidate
+        self._looked_ahead = 0
+        self._landings: dict[str, str] = {}
+        self._mode: _Mode | None = None
+
+    def seek(self, call: Call, payload: Payload) -> InProcess:
+        """Raises NoHistory."""
+        mark = self._history.mark(call, payload)
+        kinds = set(map(type, payload.records))
+        if SchedulerRecord in kinds:
+            mode = _Mode.SCHEDULE
+        elif (
+            self._candidate.decide or DecisionRecord in kinds or (call.verb != "filter" and self._mode == _Mode.DECIDE)
+        ):
+            mode = _Mode.DECIDE  # Only a filter call is marked.
+        else:
+            mode = _Mode.SERVE
+        if mode != self._mode:
+            self._start(mode)
+            if own := {each.name for each in payload.records if isinstance(each, SchedulerRecord)}:
+                own.update(self._engine.profiles)
+                self._engine.nominator.follow(lambda pod: pod.scheduler_name in own)
+        self._playback.seek(mark)
+        return self._target
+
+    def _start(self, mode: _Mode) -> None:
+        self.close()
+        self._mode, given = mode, self._candidate
+        profiles = given.profiles(mode)
+        engine = assembly.make_engine(profiles, RecordedCluster, optional=assembly.recorded_watches(profiles))
+        self._engine = engine
+        self._stock = Engine([assembly.stock_profile(given.profile)], engine.backend)
+        self._playback = Playback(engine, self._history)
+        self._target = InProcess(engine, given.max_score, mode == _Mode.DECIDE)
+        self.bind_hooks.update(hook for profile in profiles for hook in profile.bind_hooks)
+        engine.cache.listeners.append(self._on_change)
+        for each in (engine, self._stock):
+            each.start()
+            self.callback(each.stop)
+
+    def rerun(self, call: Call, before: CallOutcome, trial: Trial) -> None:
+        """Finish the attempt of a call that has just changed."""
+        earlier = self.moves.open.get(call.uid)
+        if call.verb not in ("filter", "prioritize") or (earlier and earlier.call.attempt == call.attempt):
+            return
+        pod = RequestReader().nodes_args(trial.request).pod
+        fitted = fitting = trial.offer.nodes
+        if call.verb == "filter":
+            fitted, fitting = before.feasible, trial.outcome.feasible
+            if len(fitting) > 1 and self._mode != _Mode.DECIDE:
+                trial = Trial.run(self._target, "prioritize", names_request(pod, fitting))
+        if self._mode == _Mode.SERVE:
+            scores = {name: trial.outcome.scores.get(name, 0) for name in fitting}
+            stock = self._stock_totals(pod, fitted), self._stock_totals(pod, fitting)
+            self.moves.add(Rerun(call, bool(fitted), scores, stock))
+        else:
+            scores = {} if trial.outcome.failure else totals_in(self._target.records) or dict.fromkeys(fitting, 0)
+            self.moves.add(Rerun(call, bool(fitted), scores))
+
+    def _stock_totals(self, pod: Pod, names: Sequence[str]) -> dict[str, int]:
+        found = dict.fromkeys(names, 0)
+        with suppress(AttemptError), self._stock.locked(pod):
+            if len(nodes := self._stock.cache.view.nodes.where(self._stock.cache.view.nodes.named(found))) > 1:
+                run_pre_filter(cycle := self._stock.new_cycle(pod))
+                found |= totals_in([steps.score_nodes(cycle, nodes)])
+        return found
+
+    def _on_change(self, kind: str, old: Any, new: Any) -> None:
+        if kind == "Pod" and (new is None or new.node_name):
+            self._landings.pop((new or old).uid, None)
+            self.moves.close((new or old).uid, (new or old).node_name)
+
+    def moved(self) -> list[Move]:
+        """The last pods land after the last call, so this looks ahead without moving the cluster on."""
+        if self.moves.open:
+            with suppress(NoHistory):
+                latest = self._history.position_at(None)
+                for change in self._history.changes(max(self._playback.position, self._looked_ahead), latest):
+                    if change.object["kind"] == "Pod" and (name := change.object.get("spec", {}).get("nodeName")):
+                        self._landings[change.object["metadata"].get("uid")] = name
+                self._looked_ahead = latest
+        return self.moves.so_far(self._landings)
+
+
+def totals_in(records: Sequence[Record]) -> dict[str, int]:
+    scored = (each for each in records if isinstance(each, ScoreRecord))
+    return {name: total for each in scored for name, total in zip(each.node_names, totals(each).tolist(), strict=True)}

@@ -1,0 +1,140 @@
+"""`replay` on the cluster that was recorded with each call."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+
+from extender.testing import node, pod, pods
+from tests.support.commands import invoke, invoke_json
+from tests.support.server import COMMAND, Server
+from tests.support.waiting import until
+
+COUNTING = """
+from extender import Plugin, Status
+
+class Mine(Plugin):
+    reads_pods = True
+
+    def filter(self, cycle, node):
+        if len(node.pods) >= int(node.labels["slots"]):
+            return Status.unschedulable(f"node(s) had {len(node.pods)} pods")
+        if cycle.pod.labels.get("pool", node.labels["pool"]) != node.labels["pool"]:
+            return Status.unresolvable("node(s) were in another pool")
+
+    def score(self, cycle, node):
+        if "near" in cycle.pod.labels:
+            return 100 * (cycle.pod.labels["near"] == node.name)
+        return 100 - 10 * len(node.pods)
+"""
+NODES = [node(name, {"slots": "4", "pool": name}) for name in "abc"]
+MODES = {
+    "serve": ((), "filter prioritize bind"),
+    "serve with no bind verb": ((), "filter prioritize"),
+    "decide": (("--decide",), "filter"),
+    "decide with a bind verb": (("--decide",), "filter bind"),
+    "schedule": None,
+}
+
+
+def replayed(partner, *flags, source=COUNTING):
+    (path := partner.folder / f"version-{abs(hash(source))}.py").write_text(source)
+    return invoke_json("replay", "--store", partner.folder / "calls.db", "--plugin", f"{path}:Mine", *flags)
+
+
+def moves(report):
+    return {each["pod"]: (each["before"], each["after"]) for each in report["moved"]}
+
+
+def start(partner, mode):
+    """Returns what restarts the service with SIGKILL."""
+    if MODES[mode]:
+        flags, verbs = MODES[mode]
+        partner.serve("--record-cluster", *flags, source=COUNTING)
+        partner.start_scheduler(verbs=verbs, podMaxBackoffSeconds=1)
+        return partner.restart
+    (partner.folder / "mine.py").write_text(COUNTING)
+    flags = "--kubeconfig", partner.plane.kubeconfig, "--record-cluster", "--plugin", "mine.py:Mine"
+    command = (*COMMAND, "schedule", "--scheduler-name", "default-scheduler", "--no-leader-elect")
+
+    def restart():
+        if hasattr(partner, "server"):
+            partner.server.kill()
+        partner.server = partner.enter_context(Server(partner.folder, *flags, command=command))
+
+    restart()
+    return restart
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_bursts_deletions_relabelling_and_a_restart_replay_clean_and_one_line_moves_its_own_pods(partner, mode):
+    plane = partner.plane
+
+    def place(*manifests):
+        plane.create(*manifests)
+        return [plane.node_of(each["metadata"]["name"]) for each in manifests]
+
+    plane.create(*NODES)
+    restart = start(partner, mode)
+    place(*(first := pods(12, prefix="first")))
+    plane.create(pod("waits"))
+    plane.failure_of("waits")
+    for each in first[:7]:
+        plane.delete(each)
+    plane.node_of("waits")
+    for each in NODES:
+        plane.patch(each, {"metadata": {"labels": {"slots": "9"}}})
+    place(*pods(6, prefix="second"))
+    restart()
+    plane.patch(NODES[0], {"metadata": {"labels": {"pool": "new"}}})
+    assert place(pod("pooled", {"pool": "new"}), pod("near-b", {"near": "b"})) == ["a", "b"]
+    place(*pods(6, prefix="third"))
+    plane.create(pod("lost", {"pool": "A"}))
+    plane.failure_of("lost")
+    plane.delete(pod("near-b"))
+    until(lambda: partner.filter_calls("lost"), "the last call to be on record")
+
+    for flags in ((), ("--bind",)):
+        status, report = replayed(partner, *flags)
+        assert (status, report["changes"], report["moved"], set(report["skipped"]) - {"bind"}) == (0, [], [], set())
+        assert report["replayed"] >= 29
+
+    def changed(old, new):
+        status, report = replayed(partner, source=COUNTING.replace(old, new))
+        assert status == 1
+        return moves(report)
+
+    assert changed('cycle.pod.labels["near"] ==', '"c" ==') == {"near-b": ("b", "c")}
+    swapped = '{"A": "b", "new": "a"}.get(cycle.pod.labels.get("pool"), node.labels["pool"])'
+    by_pool = changed('cycle.pod.labels.get("pool", node.labels["pool"])', swapped)
+    assert by_pool == {"pooled": ("a", None), "lost": (None, "b")}
+    # Every rejection is worded anew, and every tie is still a tie.
+    assert changed("node(s) had", "node(s) held") == {}
+
+
+def test_shadow_mode_reports_a_move_as_it_happens_and_since_leaves_out_what_is_older(partner):
+    plane = partner.plane
+    plane.create(*NODES)
+    start(partner, "decide")
+    plane.create(pod("old", {"near": "a"}))
+    plane.node_of("old")
+    (partner.folder / "next.py").write_text(source := COUNTING.replace('cycle.pod.labels["near"] ==', '"c" =='))
+    words = [*COMMAND, "replay", "--store", "calls.db", "--plugin", "next.py:Mine", "--follow"]
+    with (output := partner.folder / "shadow.log").open("w") as file:
+        shadow = subprocess.Popen(words, cwd=partner.folder, stdout=file, stderr=file)
+    partner.callback(shadow.kill)
+    until(lambda: "Following" in output.read_text(), "the shadow to start")
+    began = time.time()
+    plane.create(pod("new", {"near": "b"}), pod("same", {"near": "c"}))
+    until(lambda: "2 calls, 1 changed; 1 pod moved" in output.read_text(), "the running summary")
+    assert "default/new: b → c" in output.read_text()
+    shadow.send_signal(signal.SIGTERM)
+    assert (shadow.wait(30), "default/old" in output.read_text()) == (1, False)
+    assert [plane.node_of(name) for name in ("old", "new", "same")] == ["a", "b", "c"]
+    assert len(partner.server.calls()) == 3
+
+    assert moves(replayed(partner, source=source)[1]) == {"old": ("a", "c"), "new": ("b", "c")}
+    assert moves(replayed(partner, "--since", f"{time.time() - began:.3f}s", source=source)[1]) == {"new": ("b", "c")}
+    shown = invoke("replay", "--store", partner.server.store, "--plugin", f"{partner.folder}/next.py:Mine").stdout
+    assert "2 pods would have gone elsewhere" in shown
