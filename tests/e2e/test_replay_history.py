@@ -1,14 +1,18 @@
 """`replay` on the cluster that was recorded with each call."""
 
+import json
 import signal
 import subprocess
 import time
 
 import pytest
 
-from extender.testing import node, pod, pods
-from tests.support.commands import invoke, invoke_json
+from extender.testing import node, nodes, pod, pods
+from tests.support.commands import complaint, invoke, invoke_json
+from tests.support.controlplane import scheduler_config, without_plugins
 from tests.support.server import COMMAND, Server
+from tests.support.service import ZONE, spread_over_zones, write_cluster
+from tests.support.upstream import Upstream
 from tests.support.waiting import until
 
 COUNTING = """
@@ -31,7 +35,6 @@ class Mine(Plugin):
 NODES = [node(name, {"slots": "4", "pool": name}) for name in "abc"]
 MODES = {
     "serve": ((), "filter prioritize bind"),
-    "serve with no bind verb": ((), "filter prioritize"),
     "decide": (("--decide",), "filter"),
     "decide with a bind verb": (("--decide",), "filter bind"),
     "schedule": None,
@@ -138,3 +141,74 @@ def test_shadow_mode_reports_a_move_as_it_happens_and_since_leaves_out_what_is_o
     assert moves(replayed(partner, "--since", f"{time.time() - began:.3f}s", source=source)[1]) == {"new": ("b", "c")}
     shown = invoke("replay", "--store", partner.server.store, "--plugin", f"{partner.folder}/next.py:Mine").stdout
     assert "2 pods would have gone elsewhere" in shown
+
+
+def test_a_proxied_extender_is_replaced_by_a_plugin_whose_scores_count_beside_all_the_others(partner):
+    def prefers(name):
+        return lambda args: [{"Host": each, "Score": 10 * (each == name)} for each in args["NodeNames"]]
+
+    def not_d(args):
+        return {"NodeNames": [each for each in args["NodeNames"] if each != "d"]}
+
+    plane, routes = partner.plane, {"/old/score": prefers("a"), "/other/score": prefers("b"), "/other/filter": not_d}
+    url = partner.enter_context(Upstream(routes)).url
+    entries = [
+        {"urlPrefix": f"{url}/old", "prioritizeVerb": "score", "weight": 3, "nodeCacheCapable": True},
+        {"urlPrefix": f"{url}/other", "prioritizeVerb": "score", "filterVerb": "filter", "weight": 2},
+    ]
+    entries[1]["nodeCacheCapable"] = True
+    (config := partner.folder / "original.json").write_text(json.dumps(scheduler_config(extenders=entries)))
+    soft = node("soft", {"slots": "4", "pool": "a"})
+    soft["spec"] = {"taints": [{"key": "old", "effect": "PreferNoSchedule"}]}
+    plane.create(*NODES, node("d"), soft)
+    partner.serve("--proxy", config, "--record-cluster")
+    scheduler = plane.start_scheduler(**json.loads(invoke("rewrite-config", config, "--port", partner.port).stdout))
+    partner.callback(scheduler.kill)
+    plane.create(*(pod(name, {"near": name}) for name in ("a", "c", "soft")))
+    assert {plane.node_of(name) for name in ("a", "c", "soft")} == {"a"}
+
+    def moved(*flags):
+        return moves(replayed(partner, "--extender", "old", *flags)[1])
+
+    # The taint costs as much as the recorded weight gains, and then the other extender's favourite wins.
+    until(lambda: moved() == {"c": ("a", "c"), "soft": ("a", "b")}, "the moves")
+    assert moved("--weight", 9) == {"c": ("a", "c"), "soft": ("a", "soft")}
+
+
+def test_room_held_for_a_nominee_is_held_in_the_replay_and_calls_from_before_the_history_are_named(partner):
+    plane = partner.plane
+    partner.priority_class("urgent", 1000)
+    plane.create(node("a", {"slots": "1", "pool": "a"}))
+    flags = "--decide", "--plugin", "DefaultPreemption"
+    partner.serve(*flags, source=COUNTING)
+    partner.start_scheduler(verbs="filter preempt")
+    plane.create(pod("victim"))
+    plane.node_of("victim")
+    partner.serve(*flags, "--record-cluster", source=COUNTING)
+    plane.create(pod("vip", priority_class_name="urgent"))
+    until(lambda: partner.filter_calls("vip"), "the plan")
+    # The room is held at once, and the pod's status shows it only later. The reason counts the nominee.
+    plane.create(pod("other"))
+    assert "had 2 pods" in plane.failure_of("other")
+    until(lambda: "deletionTimestamp" in plane.pod("victim")["metadata"], "the eviction")
+    plane.delete(pod("victim"))
+    assert plane.node_of("vip") == "a"
+    status, report = replayed(partner, *flags[1:])
+    assert (status, report["skipped"]["noHistory"], report["replayed"] >= 3) == (0, 1, True)
+    assert report["notes"] == ["Not replayed: the cluster was not recorded with this call; --record-cluster does that."]
+    assert "was not recorded" in complaint("replay", "--store", partner.server.store, "--decide", "--pod", "victim")
+
+
+def test_with_no_history_a_burst_is_replayed_in_the_order_of_its_reservations(partner):
+    cluster = nodes(6, {ZONE: list("aaabbc")})
+    partner.plane.create(*cluster, *pods(30, **spread_over_zones()))
+    slow = "import time\nfrom extender import Plugin\nclass Mine(Plugin):\n    def pre_bind(*_): time.sleep(0.05)"
+    partner.serve("--plugin", "PodTopologySpread", source=slow)
+    partner.start_scheduler(verbs="filter prioritize bind", profiles=without_plugins("PodTopologySpread"))
+    until(lambda: len(partner.server.calls(verb="bind")) >= 30, "the burst")
+    verbs = "".join(each["verb"][0] for each in partner.server.calls())
+    assert verbs.index("b") > verbs.index("f", 1), "a bind is logged after the next pod's filter call"
+    files = write_cluster(partner.folder / "nodes.json", cluster)
+    words = "replay", "--store", partner.server.store, "--plugin", "PodTopologySpread", "--cluster", files
+    assert invoke_json(*words, "--bind")[1]["changes"] == []
+    assert invoke_json(*words)[1]["moved"] is None

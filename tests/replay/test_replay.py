@@ -152,6 +152,8 @@ def test_binds_in_process_bring_a_stateful_plugin_to_the_same_answers(local, tmp
         ("--url http://127.0.0.1:1 --plugin NodeName", "--plugin is for plugins in this process"),
         ("--url http://127.0.0.1:1 --cluster .", "--cluster is for plugins in this process"),
         ("--plugin NodeName --filter-verb f", "--filter-verb needs --url"),
+        ("--url http://127.0.0.1:1 --follow", "--follow must change nothing"),
+        ("--plugin NodeName --bind --follow", "--follow must change nothing"),
         ("--url localhost:1", "is not a URL"),
         ("--plugin NodeNmae", "did you mean NodeName?"),
     ],
