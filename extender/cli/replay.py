@@ -69,7 +69,7 @@ def replay(
         if given["url"] is None and not flags.cluster and store.exists() and History(reader).exists():
             stack.enter_context(redirect_stdout(sys.stderr))  # Plugins may print.
             plugins = given["profile"], given["plugin"], given["max_score"] or MAX_EXTENDER_SCORE
-            candidate = Candidate(*plugins, given["decide"], given["ignore_unported"], given["weight"])
+            candidate = Candidate(*plugins, given["decide"], bind, given["ignore_unported"], given["weight"])
             if follow:
                 candidate.profiles()  # A mistake shows now, and not when the first call comes.
             calls = Replay(reader, selection, stack.enter_context(RecordedPlugins(reader, candidate)))

@@ -56,7 +56,9 @@ class Playback:
         pods = self._cache.pods
         with self._cache.lock:
             for uid, pod in pods.assumed().items():
-                if (pod.node_name, pod.annotations) != (mark.assumed.get(uid), mark.annotations.get(uid, {})):
+                # A replayed bind writes its annotations sooner than the real one did.
+                lacking = mark.annotations.get(uid, {}).items() - pod.annotations.items()
+                if lacking or pod.node_name != mark.assumed.get(uid):
                     pods.forget(pods.assume(pod))  # Whoever assumed it, this claim replaces theirs.
             try:
                 if not (self.position and self._advance(mark.position)):

@@ -21,6 +21,7 @@ from extender.model.pod import Pod
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
 from extender.replay.moves import Move, Moves, Rerun
+from extender.replay.reservations import Reservations
 from extender.replay.targets import InProcess, Trial
 from extender.scheduler.unported import UnportedPlugins
 from extender.wire.outcome import CallOutcome
@@ -41,6 +42,7 @@ class Candidate:
     plugins: Sequence[str]
     max_score: int
     decide: bool
+    bind: bool
     ignore_unported: bool
     weight: int | None
 
@@ -80,6 +82,8 @@ class RecordedPlugins(ExitStack):
                 own.update(self._engine.profiles)
                 self._engine.nominator.follow(lambda pod: pod.scheduler_name in own)
         self._playback.seek(mark)
+        if mode != _Mode.DECIDE and not self._candidate.bind:  # Under --decide, an assumed pod may not be reserved yet.
+            self._reservations.follow(mark.assumed)
         return self._target
 
     def _start(self, mode: _Mode) -> None:
@@ -90,6 +94,7 @@ class RecordedPlugins(ExitStack):
         self._engine = engine
         self._stock = Engine([assembly.stock_profile(given.profile)], engine.backend)
         self._playback = Playback(engine, self._history)
+        self._reservations = Reservations(engine)
         self._target = InProcess(engine, given.max_score, mode == _Mode.DECIDE)
         self.bind_hooks.update(hook for profile in profiles for hook in profile.bind_hooks)
         engine.cache.listeners.append(self._on_change)

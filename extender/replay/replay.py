@@ -127,7 +127,7 @@ class Replay:
                     "so a move is an estimate. Check --weight."
                 )
             if self._changed and self._skipped["bind"] and (hooks := ", ".join(sorted(plugins.bind_hooks))):
-                notes.append(f"{hooks} ran only on record, which can change an answer; --bind runs them.")
+                notes.append(f"A change may come from skipping the binds, and so {hooks}; --bind sends them.")
         return {
             "extender": self._extender,
             "replayed": self._replayed.total(),

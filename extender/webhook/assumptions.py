@@ -103,7 +103,8 @@ class Assumptions:
             return
         if new is None or new.node_name or new.terminating:
             self.end(uid, fell_through=False)
-            if new and new.node_name and (hooks := self._engine.profile_for(assumed.pod).bind_hooks):
+            bound = new and new.node_name and self._engine.backend.live  # A replay may leave the bind calls out.
+            if bound and (hooks := self._engine.profile_for(assumed.pod).bind_hooks):
                 log.error("pods are bound with no bind call, so %s never run: add `bindVerb: bind`", ", ".join(hooks))
         elif _has_failed_since(assumed.pod, new):
             self.end(uid)

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from tests.support.service import ZONE, spread_over_zones, write_cluster
 from tests.support.upstream import Upstream
 from tests.support.waiting import until
 
+GPU_SHARE = f"{Path(__file__).parents[2]}/examples/gpu_share.py:GpuShare"
 COUNTING = """
 from extender import Plugin, Status
 
@@ -114,6 +116,8 @@ def test_bursts_deletions_relabelling_and_a_restart_replay_clean_and_one_line_mo
     assert by_pool == {"pooled": ("a", None), "lost": (None, "b")}
     # Every rejection is worded anew, and every tie is still a tie.
     assert changed("node(s) had", "node(s) held") == {}
+    if mode == "schedule":  # A change that a reply's scale of 10 would hide.
+        assert changed("100 * (cycle", "99 * (cycle") == {}
 
 
 def test_shadow_mode_reports_a_move_as_it_happens_and_since_leaves_out_what_is_older(partner):
@@ -129,6 +133,7 @@ def test_shadow_mode_reports_a_move_as_it_happens_and_since_leaves_out_what_is_o
     partner.callback(shadow.kill)
     until(lambda: "Following" in output.read_text(), "the shadow to start")
     began = time.time()
+    partner.restart()
     plane.create(pod("new", {"near": "b"}), pod("same", {"near": "c"}))
     until(lambda: "2 calls, 1 changed; 1 pod moved" in output.read_text(), "the running summary")
     assert "default/new: b → c" in output.read_text()
@@ -212,3 +217,13 @@ def test_with_no_history_a_burst_is_replayed_in_the_order_of_its_reservations(pa
     words = "replay", "--store", partner.server.store, "--plugin", "PodTopologySpread", "--cluster", files
     assert invoke_json(*words, "--bind")[1]["changes"] == []
     assert invoke_json(*words)[1]["moved"] is None
+
+
+def test_a_plugin_that_remembers_its_reservations_replays_a_burst_clean_with_and_without_the_binds(partner):
+    cards = {"example.com/gpu-count": 2, "example.com/gpu-memory": 32}
+    partner.plane.create(*nodes(4, resources=cards), *pods(24, resources={"example.com/gpu-memory": 5}))
+    partner.serve("--plugin", GPU_SHARE, "--record-cluster")
+    partner.start_scheduler(verbs="filter prioritize bind")
+    until(lambda: len(partner.server.calls(verb="bind")) >= 24, "the burst")
+    for flags in ((), ("--bind",)):
+        assert invoke_json("replay", "--store", partner.server.store, "--plugin", GPU_SHARE, *flags)[1]["changes"] == []
