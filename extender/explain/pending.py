@@ -1,19 +1,24 @@
 """The pods that are pending, grouped by reason."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from extender.cluster.manifests import Json
+from extender.explain.agreement import reasons_in
 from extender.explain.calls import RecordedCall
 from extender.explain.events import hooks
 from extender.explain.funnel import Funnel
 from extender.explain.overview import OUTCOMES, RECENT_CALLS, SCAN_SECONDS
 from extender.explain.verdict import verdict_of
 from extender.framework.records import Selection
+from extender.history.reader import History, NoHistory
 from extender.recording.calllog.call import Call
 from extender.recording.calllog.reader import CallReader, PodName
+from extender.recording.calllog.versions import HEARTBEAT_SECONDS, PER_SECOND, VersionReader
 from extender.text import counted
 
 _MOST_REASONS = 5
@@ -38,6 +43,38 @@ class Pending(NamedTuple):
 
 
 def pending_pods(reader: CallReader, calls: list[Call]) -> Pending:
+    """From the cluster's history, unless that is missing or was given up before these, the latest calls."""
+    spans, _ = VersionReader(reader.path).spans()
+    if not spans or (calls and calls[-1].time > spans[-1].last / PER_SECOND + 2 * HEARTBEAT_SECONDS):
+        return _in_calls(reader, calls)
+    try:
+        pods = [pod for pod in History(reader).pending_pods() if not pod["metadata"].get("deletionTimestamp")]
+    except NoHistory:
+        return _in_calls(reader, calls)
+    last = datetime.fromtimestamp((spans[-1].first if spans[-1].stale else spans[-1].last) / PER_SECOND, UTC)
+    pods.sort(key=lambda pod: pod["metadata"].get("creationTimestamp") or "")
+    return Pending.of(
+        ((PodName(pod["metadata"]["namespace"], pod["metadata"]["name"], 0), _stated(pod)) for pod in pods),
+        f"In the cluster at {last:%b %d %H:%M:%S} UTC" + ", when the API server went out of touch" * spans[-1].stale,
+    )
+
+
+def _stated(pod: Json) -> tuple[str, ...]:
+    """What its scheduler has written on the pod, without the counts of nodes."""
+    spec, status = pod.get("spec", {}), pod.get("status", {})
+    if gates := spec.get("schedulingGates"):
+        return (f"Waiting for scheduling gates: {', '.join(each['name'] for each in gates)}",)
+    if status.get("nominatedNodeName"):
+        return (_PREEMPTING,)
+    failed = (
+        each for each in status.get("conditions", ()) if (each["type"], each["status"]) == ("PodScheduled", "False")
+    )
+    if not (message := next((each.get("message") for each in failed), None)):
+        return (f"No verdict yet from {spec.get('schedulerName', 'default-scheduler')}",)
+    return tuple(sorted(reason for reason, _ in Counter(reasons_in(message)).most_common(_MOST_REASONS))) or (message,)
+
+
+def _in_calls(reader: CallReader, calls: list[Call]) -> Pending:
     """The pods whose latest attempt among these calls did not place them."""
     attempts: dict[tuple[str, str], list[Call]] = defaultdict(list)
     for call in reversed(calls):
