@@ -118,9 +118,9 @@ def show(call_id: int, output: str, **source: Any) -> None:
     from extender.cli.views.calls import show_call
     from extender.recording.calllog.export import from_line
 
-    if not (lines := list(open_source(source).lines(after=call_id - 1, before=call_id + 1))):
+    if not (line := next(open_source(source).lines(after=call_id - 1, before=call_id + 1), "")):
         raise InputError(f"there is no call {call_id}; it may have been pruned")
-    show_call(*from_line(lines[0]), as_json=output == "json")
+    show_call(*from_line(line), as_json=output == "json")
 
 
 @calls.command(short_help="Print whole calls as JSON Lines.")
@@ -129,12 +129,15 @@ def show(call_id: int, output: str, **source: Any) -> None:
 def export(**given: Any) -> None:
     """Print every call that matches as JSON Lines, with its request and reply: `calls export > calls.jsonl`.
 
-    Requests hold pods and nodes, so look through the file before you share it.
+    After them comes the cluster as they saw it, if that was recorded. Both hold pods and nodes,
+    so look through the file before you share it.
     """
+    from extender.recording.calllog.version_lines import is_history
+
     count = 0
     for line in open_source(given).lines(**_conditions(**given)):
         sys.stdout.write(line)
-        count += 1
+        count += not is_history(line)
     click.echo(f"Calls exported: {count:,}", err=True)
 
 

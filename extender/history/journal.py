@@ -47,14 +47,18 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 class _Names(schema.Partial, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
+    name: str | None = None
+    namespace: str | None = None
+    uid: str | None = None
+    resource_version: str | None = None
 
 
 class _Placement(schema.Partial, frozen=True):
     node_name: object = None
+
+
+class _Placed(schema.Partial, frozen=True):
+    spec: _Placement | None = None
 
 
 class _Identity(schema.Partial, frozen=True):
@@ -137,9 +141,9 @@ class Journal:
     def _foresee(self, assumed: Container[str]) -> None:
         """A pod can be assumed before the watch shows it. For that long it is on record as the scheduler sent it."""
         for uid in [uid for uid in self._foreseen if uid not in assumed]:
-            self.remove("Pod", self._foreseen[uid].json)
+            self.remove("Pod", self._foreseen.pop(uid).json)
         for uid in [uid for uid in self._met if uid in assumed]:
-            self.put("Pod", (pod := self._met[uid]).json)
+            self.put("Pod", (pod := self._met.pop(uid)).json)
             self._foreseen[uid] = pod
 
     def put(self, kind: str, json: bytes | msgspec.Raw) -> None:
@@ -154,11 +158,11 @@ class Journal:
 
     def _identify(self, kind: str, json: bytes | msgspec.Raw) -> tuple[str, int]:
         names, watch = schema.decode(json, _Identity).metadata, self._watches[kind]
-        key = f"{names.namespace}/{names.name}"
+        key = f"{names.namespace or ''}/{names.name}"
         if kind == "Pod":
             key += f"/{names.uid}"
-            self._met.pop(names.uid, None)
-            self._foreseen.pop(names.uid, None)
+            self._met.pop(names.uid or "", None)
+            self._foreseen.pop(names.uid or "", None)
         form = watch.fields if watch.path == _CONFIG_MAPS else ""
         version = f"{names.uid} {names.resource_version} {self._log.redacting} {watch.group_version} {form}"
         return key, int.from_bytes(hashlib.blake2b(version.encode(), digest_size=6).digest())
@@ -314,9 +318,8 @@ class Journal:
         if not json:
             return Version(position, position, kind, key, 0, False, b"")
         watch = self._watches[kind]
-        fields = _FIELDS.decode(json)
-        pending = kind == "Pod" and not schema.decode(fields.get("spec", b"{}"), _Placement).node_name
-        json = _as_recorded(watch, fields, json)
+        pending = kind == "Pod" and not (msgspec.json.decode(json, type=_Placed).spec or _Placement()).node_name
+        json = _as_recorded(watch, json)
         data = self._compressor.compress(redact(json) if self._log.redacting else json)
         return Version(position, CURRENT, kind, key, digest, pending, data)
 
@@ -333,8 +336,9 @@ class Journal:
         return self._log.journaling
 
 
-def _as_recorded(watch: Watch, fields: dict[str, msgspec.Raw], json: bytes) -> bytes:
+def _as_recorded(watch: Watch, json: bytes) -> bytes:
     """With its kind, which the items of a list lack, and without managedFields, which is half of a pod."""
+    fields = _FIELDS.decode(json)
     metadata = _FIELDS.decode(fields["metadata"])
     metadata.pop("managedFields", None)
     kept: dict[str, object] = {**fields, "metadata": metadata}

@@ -1,7 +1,6 @@
 """The cluster as it was at a call or at a time. A state that is not wholly on record is refused, never guessed."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -17,8 +16,6 @@ from extender.recording.calllog.versions import HEARTBEAT_SECONDS, PER_SECOND, S
 
 log = logging.getLogger(__name__)
 
-_WRITER_PATIENCE_SECONDS = 3.0
-_POLL_SECONDS = 0.02
 _PAGE = 1000
 
 
@@ -77,14 +74,14 @@ class History:
         mark = next((each for each in payload.records if isinstance(each, ClusterRecord)), None)
         if mark is None:
             raise NoHistory("the cluster was not recorded with this call; --record-cluster does that")
-        self._await(mark.position, call.time + call.duration_ms / 1000)
+        self._log.wait_for(mark.position, call.time + call.duration_ms / 1000)
         self._span(mark.position)
         return mark
 
     def position_at(self, time: float | None) -> int:
         position = None if time is None else int(time * PER_SECOND)
         if time is not None and position is not None:
-            self._await(position, time)
+            self._log.wait_for(position, time)
         last = max((each.last for each in self._log.spans()[0]), default=0)
         if position is not None and 0 < position - last <= HEARTBEAT_SECONDS * PER_SECOND:
             log.warning("the cluster's history ends at %s, so this is the cluster then", _text(last))
@@ -135,13 +132,6 @@ class History:
 
     def _decoded(self, data: bytes) -> Json:
         return msgspec.json.decode(self._log.unpacked(data), type=Json)
-
-    def _await(self, position: int, moment: float) -> None:
-        """Changes reach the file a moment after the calls that saw them."""
-        while abs(time.time() - moment) < _WRITER_PATIENCE_SECONDS:
-            if any(each.last >= position for each in self._log.spans()[0]):
-                return
-            time.sleep(_POLL_SECONDS)
 
     def _span(self, position: int) -> Span:
         spans, pruned = self._log.spans()

@@ -156,9 +156,11 @@ class Informer:
         elif self.kind in self._cache.needs.optional and isinstance(error, ClusterError) and error.status == FORBIDDEN:
             if not self.forbidden:
                 log.warning(
-                    "going on without %s objects, which would help to wake and preempt pods: %s", self.kind, error
+                    "going on without %s objects, which would help to wake, preempt or explain pods: %s",
+                    self.kind,
+                    error,
                 )
-            if self.journal and not self.synced:
+            if self.journal:
                 self.journal.end_list(self.kind, forbidden=True)
             self.forbidden = True
         elif not self._stopped.is_set():

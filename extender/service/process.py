@@ -88,10 +88,10 @@ class Process:
     def stop(self) -> None:
         if self.reflector:
             self.reflector.stop()
+        if self.journal:
+            self.journal.stop()  # First, or the informers' end would go on record as an outage.
         self.engine.stop()
         self.watchdog.stop()
-        if self.journal:
-            self.journal.stop()
         self.log.close()
 
     def queue_depths(self) -> Mapping[str, int]:

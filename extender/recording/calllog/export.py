@@ -4,6 +4,7 @@ import base64
 import codecs
 import io
 import json
+import logging
 import math
 import os
 import tempfile
@@ -17,10 +18,14 @@ import numpy as np
 
 from extender.errors import InputError
 from extender.framework import records
-from extender.framework.records import FilterRecord, Record, ScoreRecord
+from extender.framework.records import ClusterRecord, FilterRecord, Record, ScoreRecord
 from extender.recording.calllog.call import Call, Payload, skip_unknown
 from extender.recording.calllog.reader import CallReader, Conditions
+from extender.recording.calllog.version_lines import HistoryImport, history_lines, is_history
+from extender.recording.calllog.versions import PER_SECOND, VersionReader
 from extender.recording.calllog.writer import CallLog
+
+log = logging.getLogger(__name__)
 
 # These names are the format, whatever the records' classes and fields come to be called.
 _KINDS: dict[str, tuple[type[Record], tuple[str, ...]]] = {
@@ -156,9 +161,18 @@ def _fits_its_nodes(record: Record) -> bool:
 
 
 def export_lines(reader: CallReader, **conditions: Unpack[Conditions]) -> Iterator[str]:
-    """Every call that matches now. Reads are short, since a long one keeps the -wal file growing."""
+    """Every call that matches now, then their states. Reads are short, since a long one keeps the -wal file growing."""
     ids = range(conditions.get("after", 0) + 1, conditions.get("before") or reader.id_range().stop)
-    return (to_line(*each) for each in reader.stream(ids, **conditions))
+    positions: list[int] = []
+    ended = 0.0
+    for call, payload in reader.stream(ids, **conditions):
+        yield to_line(call, payload)
+        if marked := [each.position for each in payload.records if isinstance(each, ClusterRecord)]:
+            positions += marked
+            ended = max(ended, call.time + call.duration_ms / 1000)
+    if positions:
+        (history := VersionReader(reader.path)).wait_for(max(positions), ended)
+        yield from history_lines(history, min(positions), max(*positions, int(ended * PER_SECOND)))
 
 
 def import_lines(source: io.BufferedReader, origin: str, store: Path) -> int:
@@ -167,32 +181,37 @@ def import_lines(source: io.BufferedReader, origin: str, store: Path) -> int:
         raise InputError(f"{store}: it exists, and was left as it is; give --store a new file")
     try:
         with tempfile.TemporaryDirectory(dir=store.parent, prefix=".import-") as folder:
-            with closing(CallLog(Path(folder, "calls.db"), redacting=False)) as log:
-                count = _copy(source, origin, log)
-            log.path.rename(store)
+            with closing(CallLog(Path(folder, "calls.db"), redacting=False)) as new:
+                count = _copy(source, origin, new)
+            new.path.rename(store)
     except OSError as error:
         raise InputError(f"{store}: the call log cannot be created: {error.strerror}") from None
     return count
 
 
-def _copy(source: io.BufferedReader, origin: str, log: CallLog) -> int:
+def _copy(source: io.BufferedReader, origin: str, new: CallLog) -> int:
     # PowerShell's `>` writes UTF-16.
     encoding = "utf-16" if source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
     lines_by_id: dict[int | None, int] = {}
+    history = HistoryImport(new)
     with io.TextIOWrapper(source, encoding) as text:
         try:
             for number, line in enumerate(text, 1):
-                if line.strip():
+                if is_history(line):
+                    history.add(line)
+                elif line.strip():
                     call, payload = from_line(line)
                     if (earlier := lines_by_id.setdefault(call.id, number)) != number:
                         raise InputError(f"call {call.id} is on line {earlier} too; import each recording by itself")
-                    log.append(call, payload)
-                    if log.failures:
-                        raise InputError(f"the call cannot be stored: {log.error}")
+                    new.append(call, payload)
+                    if new.failures:
+                        raise InputError(f"the call cannot be stored: {new.error}")
         except InputError as error:
             raise InputError(f"{origin}: line {number}: {error}") from None
         except UnicodeError:
             raise InputError(f"{origin}: not text in UTF-8 or UTF-16; if it is compressed, unpack it first") from None
     if not lines_by_id:
         raise InputError(f"{origin}: it holds no calls")
+    if history.cut_short:
+        log.warning("%s ends in the middle of the cluster's history, so its calls have none", origin)
     return len(lines_by_id)

@@ -5,6 +5,7 @@ A position is a time in microseconds, moved on where need be so that no two chan
 """
 
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ CURRENT = 2**63 - 1
 BATCH = 200
 HEARTBEAT_SECONDS = 1.0
 """How often a span grows while nothing changes."""
+_WRITER_PATIENCE_SECONDS = 3.0
+_POLL_SECONDS = 0.02
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -88,6 +91,13 @@ class VersionReader(CallReader):
             return [], 0
         rows = self.rows("SELECT * FROM pruned LEFT JOIN spans ORDER BY first", ())
         return [Span(*row[1:]) for row in rows if row[1] is not None], rows[0][0]
+
+    def wait_for(self, position: int, moment: float) -> None:
+        """If the moment is about now: changes reach the file a little after the calls that saw them."""
+        while abs(time.time() - moment) < _WRITER_PATIENCE_SECONDS:
+            if any(each.last >= position for each in self.spans()[0]):
+                return
+            time.sleep(_POLL_SECONDS)
 
     def versions(self, first: int, last: int) -> Iterator[Version]:
         """Those that make up the states from one position to another, in order."""
