@@ -17,6 +17,7 @@ NAMES = (
     "calls",
     "churn",
     "large",
+    "history",
     "throughput",
     "advising",
     "standalone",

@@ -36,6 +36,8 @@ spec:
           image: kube-extender:0.1.0
           args:
             - serve
+            - --in-cluster
+            - --record-cluster
             - --listen=127.0.0.1:18888
             - --probe-listen=[$(POD_IP)]:18889
             - --proxy=/run/kube-extender/original.yaml
@@ -47,8 +49,9 @@ spec:
             - {name: TMPDIR, value: /var/lib/kube-extender}
           ports:
             - {name: recorder, containerPort: 18889}
+          # Forwarding needs no cluster cache, so the scheduler must not wait for /readyz.
           startupProbe:
-            httpGet: {path: /readyz, port: recorder}
+            httpGet: {path: /healthz, port: recorder}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 30
@@ -56,7 +59,7 @@ spec:
             httpGet: {path: /healthz, port: recorder}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: recorder}
+            httpGet: {path: /healthz, port: recorder}
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 128Mi}

@@ -47,6 +47,7 @@ spec:
             - serve
             - --decide
             - --in-cluster
+            - --record-cluster
             - --listen=127.0.0.1:8888
             - --probe-listen=[$(POD_IP)]:8889
             - --profile=/etc/kube-extender/profile.yaml

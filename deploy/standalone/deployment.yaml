@@ -44,6 +44,7 @@ spec:
           args:
             - schedule
             - --in-cluster
+            - --record-cluster
             - --scheduler-name=kube-extender
             - --lease=$(POD_NAMESPACE)/kube-extender
             - --listen=127.0.0.1:8888

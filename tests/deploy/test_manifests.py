@@ -121,6 +121,7 @@ def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plan
     (leader,) = installed.until(lambda: [each for each in replicas if bound_by(each)], "the bind to be recorded")
     (standby,) = (each for each in replicas if each is not leader)
     assert "due for maintenance" in leader.containers["kube-extender"].execute("kube-extender", "explain", "first")
+    assert '"name":"first"' in leader.containers["kube-extender"].execute("kube-extender", "snapshot")
     assert leader.get(8889, "/api/v1/calls").status == 404
 
     plane.create(ours("stuck", node_selector={DUE: "soon"}))
@@ -183,6 +184,8 @@ def test_the_recorder_records_an_existing_schedulers_extender(plane, install):
     (call,) = replica.get(18888, "/api/v1/calls").json()["items"]
     assert (call["pod"], call["verb"], call["extender"]) == ("train", "filter", f"{theirs.url}/gpu")
     assert "no GPU is free" in replica.containers["kube-extender"].execute("kube-extender", "explain", "train")
+    installed.until(lambda: replica.get(18888, "/readyz").status == 200, "the cluster to be listed")
+    assert '"name":"train"' in replica.containers["kube-extender"].execute("kube-extender", "snapshot")
     assert replica.terminate()["kube-extender"] == 0
     installed.check_nothing_was_forbidden()
 
