@@ -144,7 +144,10 @@ def test_shadow_mode_reports_a_move_as_it_happens_and_since_leaves_out_what_is_o
 
     assert moves(replayed(partner, source=source)[1]) == {"old": ("a", "c"), "new": ("b", "c")}
     assert moves(replayed(partner, "--since", f"{time.time() - began:.3f}s", source=source)[1]) == {"new": ("b", "c")}
-    shown = invoke("replay", "--store", partner.server.store, "--plugin", f"{partner.folder}/next.py:Mine").stdout
+    exported, copy = partner.folder / "calls.jsonl", partner.folder / "copy.db"
+    exported.write_text(invoke("calls", "export", "--store", partner.server.store).stdout)
+    invoke("calls", "import", exported, "--store", copy)
+    shown = invoke("replay", "--store", copy, "--plugin", f"{partner.folder}/next.py:Mine").stdout
     assert "2 pods would have gone elsewhere" in shown
 
 
