@@ -27,20 +27,15 @@ def run(folder: Path, nodes: int = NODES, pods: int = PODS) -> Iterator[Figure]:
         plane.start_api_server()
         plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-0"}})
         flags, env = ("--kubeconfig", plane.kubeconfig), importing_from_here()
-        began = time.monotonic()
         with Server(folder / "without", *flags, env=env) as server:
-            plain_start, plain = time.monotonic() - began, memory_megabytes(server.process.pid)
+            plain = memory_megabytes(server.process.pid)
         log = VersionReader(folder / "with/calls.db")
         for which in ("first start", "restart"):
-            began, now = time.monotonic(), time.time()
+            now = time.time()
             with Server(folder / "with", *flags, "--record-cluster", env=env) as server:
-                start = time.monotonic() - began
                 until(lambda now=now: any(each.first > now * 1e6 for each in log.spans()[0]), "the history", 600)
                 peak = memory_megabytes(server.process.pid)
                 yield Figure(f"{which}: added peak MB", peak - plain, f"{peak:.0f} against {plain:.0f}", at_most=150)
-                yield Figure(
-                    f"{which}: time until ready", start / plain_start, f"{start:.0f} s against {plain_start:.0f} s"
-                )
                 if which == "first start":
                     yield Figure("MB of disk for one whole state", (whole := _bytes_used(log)) / 1e6)
                 else:

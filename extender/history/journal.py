@@ -279,13 +279,17 @@ class Journal:
         last = "SELECT (SELECT max(position) FROM versions), (SELECT max(last) + 1 FROM spans), position FROM pruned"
         [positions] = self._reader.rows(last, ())
         for (kind,) in self._reader.rows(f"SELECT DISTINCT kind FROM versions WHERE until = {CURRENT}", ()):
-            while kind not in self._watches:
-                with self._log.writing() as connection:
-                    if not versions.end_versions(connection, kind):
-                        break
+            if kind not in self._watches:
+                self._end_versions(kind)
         with self._changed:
             self._clock = max(self._clock, *(each or 0 for each in positions))
             self._connection, self._unlisted = connection, set(self._watches)
+
+    def _end_versions(self, kind: str | None = None) -> None:
+        while True:
+            with self._log.writing() as connection:
+                if not versions.end_versions(connection, kind):
+                    return
 
     def _write_batch(self) -> bool:
         """True if there is more."""
@@ -330,9 +334,10 @@ class Journal:
             [(size,)] = self._reader.rows(query, ())
             self._unmeasured = 0
             if size > limit * _LARGEST_SHARE:
-                self.error = "the cluster alone would fill the log; raise --store-max-size, and restart"
-                self._end_run(self.error)
                 self._log.journaling = False
+                self._end_run(cause := "the cluster alone would fill the log; raise --store-max-size, and restart")
+                self._end_versions()
+                self.error = cause
         return self._log.journaling
 
 

@@ -257,6 +257,14 @@ def test_pruning_keeps_the_state_of_every_call_that_it_keeps(cluster, tmp_path):
         service.history.at_time(None)
 
 
+def test_another_process_on_the_same_log_does_not_end_its_history(cluster, tmp_path):
+    with Recorded(tmp_path, cluster) as service, closing(CallLog(service.store)) as other:
+        service.shows("Node", "a", "b")
+        other.prune(time.time())
+        cluster.create(node("c"))
+        service.shows("Node", "a", "b", "c")
+
+
 def test_a_cluster_too_large_for_the_log_is_reported_and_calls_are_still_recorded(cluster, tmp_path):
     cluster.patch(node("a"), {"metadata": {"annotations": {"noise": random.Random(1).randbytes(120_000).hex()}}})
     with Recorded(tmp_path, cluster, store_max_bytes=128 << 10) as service:

@@ -23,6 +23,7 @@ HEARTBEAT_SECONDS = 1.0
 """How often a span grows while nothing changes."""
 _WRITER_PATIENCE_SECONDS = 3.0
 _POLL_SECONDS = 0.02
+_ABANDONED_SECONDS = 60.0
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -138,6 +139,12 @@ def end_versions(connection: sqlite3.Connection, kind: str | None = None) -> boo
     end = "max(position, (SELECT coalesce(max(last), 0) + 1 FROM spans))"
     query = f"UPDATE versions SET until = {end} WHERE position IN ({batch})"
     return connection.execute(query, [kind] if kind else []).rowcount > 0
+
+
+def is_abandoned(connection: sqlite3.Connection, now: float) -> bool:
+    """Whether no process is recording the cluster in this log, not even another one."""
+    [(last,)] = connection.execute("SELECT coalesce(max(last), 0) FROM spans")
+    return bool(last < (now - _ABANDONED_SECONDS) * PER_SECOND)
 
 
 def prune_versions(connection: sqlite3.Connection, before: float) -> int:

@@ -15,7 +15,7 @@ from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.database import is_damage, open_for_writing, prepare_file
 from extender.recording.calllog.encoding import encode_payload
 from extender.recording.calllog.redaction import Redactor
-from extender.recording.calllog.versions import HAS_TABLES, end_versions, prune_versions
+from extender.recording.calllog.versions import HAS_TABLES, end_versions, is_abandoned, prune_versions
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class CallLog:
                 connection = self._connected()
                 used = self._bytes(connection, "page_count") - self._bytes(connection, "freelist_count")
                 excess, cutoff = used - self.retention.max_bytes, now - self.retention.max_seconds
-                if not (size := self._prune_history(connection, now if excess > 0 else cutoff)):
+                if not (size := self._prune_history(connection, now, now if excess > 0 else cutoff)):
                     last, size = self._next_to_prune(connection, excess, cutoff)
                     if not last:
                         return
@@ -133,11 +133,11 @@ class CallLog:
                 unchecked = 0
             time.sleep(0)
 
-    def _prune_history(self, connection: sqlite3.Connection, before: float) -> int:
+    def _prune_history(self, connection: sqlite3.Connection, now: float, before: float) -> int:
         """About the bytes that it went through; 0 if there is nothing to do."""
         if not connection.execute(HAS_TABLES).fetchone()[0]:
             return 0
-        if not self.journaling and end_versions(connection):
+        if not self.journaling and is_abandoned(connection, now) and end_versions(connection):
             return _PRUNED_BETWEEN_CHECKPOINTS // 4
         return prune_versions(connection, before)
 
