@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from extender.explain import events
 from extender.explain.agreement import condition_of, disagreements, reasons_in
 from extender.explain.calls import RecordedCall
@@ -32,7 +34,7 @@ def explain_attempt(
     if real and not steps:
         summary.verdict = verdict_without_calls(real, funnel)
     elif real and real.node_name and summary.verdict.outcome == "passed":
-        summary.verdict = Conclusion("bound", real.node_name, f"was bound to {real.node_name} by kube-scheduler.")
+        summary.verdict = Conclusion("bound", real.node_name, f"was bound to {real.node_name}, with no bind call.")
     elif (fuller := verdict_of(steps, funnel)).outcome == summary.verdict.outcome:
         summary.verdict = fuller
     own = unseen.scores if unseen and not any(step.decides for step in steps) else None
@@ -79,7 +81,7 @@ def say_waiting(found: Explanation, waits_for: str) -> None:
         detail = f"waits for {waits_for}."
         if found.calls and verdict.outcome in ("unschedulable", "refused", "failed"):
             outcome, detail = verdict.outcome, f"{verdict.detail} It {detail}"
-        found.attempt.verdict = Conclusion(outcome, verdict.node, detail)
+        found.attempt = replace(found.attempt, verdict=Conclusion(outcome, verdict.node, detail))
         found.sentence = f"{found.namespace}/{found.pod} {detail}"
 
 

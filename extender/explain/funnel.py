@@ -15,7 +15,9 @@ from extender.framework.status import Code
 
 UNRECORDED = "something unrecorded"
 _NO_REASON = "node(s) did not pass, and no reason was given"
-_NOT_OFFERED = "node(s) were not offered, because of sampling, a nomination, or a filter that we do not run"
+_NOT_OFFERED = (
+    "node(s) were not offered, because of sampling, a nomination, a change since, or a filter that we do not run"
+)
 _Groups: TypeAlias = dict[tuple[str, bool], list[str]]
 """Nodes by their reason, and by whether it is unresolvable."""
 

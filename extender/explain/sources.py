@@ -17,7 +17,7 @@ from urllib3.exceptions import InsecureRequestWarning
 from extender.errors import InputError
 from extender.explain.listing import ListedCall, listed_calls
 from extender.explain.model import Explanation
-from extender.explain.pods import PodHistory
+from extender.explain.stored import explain_stored
 from extender.proxy.transport import TlsAdapter, causes_of
 from extender.recording.calllog.call import Call
 from extender.recording.calllog.export import export_lines, summary_from_line
@@ -27,7 +27,8 @@ from extender.schedconfig.extenders import ExtenderConfig, TlsConfig
 EXPLAIN_PATH = "/api/v1/explain"
 EXPORT_PATH = "/api/v1/export"
 JSON_LINES = "application/jsonl"
-_TIMEOUT_SECONDS = 5, 60
+_CONNECT_SECONDS = 5
+_LOADING_SECONDS = 600
 _OUTCOME = itemgetter("outcome", "refused")
 _ADVICE = {
     "TLSV13_ALERT_CERTIFICATE_REQUIRED": "; give a client certificate with --cert-file and --key-file",
@@ -56,7 +57,7 @@ class StoreSource(CallReader):
         self.id_range()  # A wrong file is refused at once.
 
     def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
-        return PodHistory(self, namespace, pod).explain(attempt, node)
+        return explain_stored(self, namespace, pod, attempt, node)
 
     def listed(self, node: str, **conditions: Unpack[Conditions]) -> list[ListedCall]:
         return listed_calls(self, node, **conditions)
@@ -76,7 +77,7 @@ class ServiceSource:
 
     def explain(self, namespace: str, pod: str, attempt: int, node: str) -> Explanation:
         query = {"namespace": namespace, "pod": pod, "attempt": attempt, "node": node}
-        with self._get(EXPLAIN_PATH, query, "application/json") as reply:
+        with self._get(EXPLAIN_PATH, query, "application/json", _LOADING_SECONDS) as reply:
             try:
                 return msgspec.json.decode(reply.content, type=Explanation)
             except msgspec.DecodeError as error:
@@ -106,14 +107,18 @@ class ServiceSource:
                 yield text + "\n"
 
     @contextmanager
-    def _get(self, path: str, query: dict[str, object], content_type: str) -> Iterator[requests.Response]:
+    def _get(
+        self, path: str, query: dict[str, object], content_type: str, seconds: float = 60
+    ) -> Iterator[requests.Response]:
         given = {name: str(value) for name, value in query.items() if value != ""}
         try:
             with requests.Session() as session, warnings.catch_warnings():
                 warnings.simplefilter("ignore", InsecureRequestWarning)  # It was asked for.
                 session.mount("https://", self._https)
                 session.trust_env = urlsplit(self._url).hostname not in ("localhost", "127.0.0.1", "::1")
-                with session.get(self._url + path, params=given, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+                with session.get(
+                    self._url + path, params=given, stream=True, timeout=(_CONNECT_SECONDS, seconds)
+                ) as reply:
                     if reply.status_code != 200 or reply.headers.get("Content-Type") != content_type:
                         raise InputError(self._refusal(reply))
                     yield reply

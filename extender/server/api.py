@@ -10,7 +10,8 @@ from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 
 from extender.errors import InputError, field_errors
 from extender.explain.listing import listed_calls
-from extender.explain.pods import NotRecorded, PodHistory
+from extender.explain.pods import NotRecorded
+from extender.explain.serving import Explainer
 from extender.explain.sources import EXPLAIN_PATH, EXPORT_PATH, JSON_LINES
 from extender.recording.calllog.export import export_lines, to_line
 from extender.recording.calllog.reader import LARGEST_ID, CallReader
@@ -98,15 +99,14 @@ class _SummariesQuery(_ExportQuery):
     newest = fields.Boolean()
 
 
-def reading_blueprint(reader: CallReader) -> Blueprint:
+def reading_blueprint(reader: CallReader, explainer: Explainer) -> Blueprint:
     """What `explain --url` and `calls --url` ask."""
     routes = _blueprint("reading")
 
     @routes.get(EXPLAIN_PATH)
     def explain() -> Response:
         query = read_query(_ExplainQuery())
-        history = PodHistory(reader, query["namespace"], query["pod"])
-        return json_response(history.explain(query["attempt"], query["node"]))
+        return json_response(explainer.explain(query["namespace"], query["pod"], query["attempt"], query["node"]))
 
     @routes.get(EXPORT_PATH)
     def export() -> Response:

@@ -6,6 +6,8 @@ import logging
 from flask import Flask, Response
 from werkzeug.exceptions import HTTPException
 
+from extender import assembly
+from extender.explain.serving import Explainer
 from extender.recording.calllog.reader import CallReader
 from extender.server import api, probes, verbs
 from extender.server.pages import routes as pages
@@ -16,7 +18,8 @@ log = logging.getLogger(__name__)
 
 
 def create_app(process: Process) -> Flask:
-    app = _app_for(process.calls)
+    stock = assembly.stock_profile(process.settings.profile) if process.settings.live else None
+    app = _app_for(process.calls, Explainer(process.calls, process.engine, stock))
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.register_blueprint(api.calls_blueprint(process))
     app.register_blueprint(probes.blueprint(process))
@@ -26,10 +29,10 @@ def create_app(process: Process) -> Flask:
     return app
 
 
-def _app_for(reader: CallReader) -> Flask:
+def _app_for(reader: CallReader, explainer: Explainer) -> Flask:
     app = Flask(__name__, static_folder=None)
-    app.register_blueprint(pages.blueprint(reader))
-    app.register_blueprint(api.reading_blueprint(reader))
+    app.register_blueprint(pages.blueprint(reader, explainer))
+    app.register_blueprint(api.reading_blueprint(reader, explainer))
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> Response:
@@ -55,7 +58,7 @@ class Browsing:
     """Implements `Served`, for `browse`."""
 
     def __init__(self, reader: CallReader, url: str) -> None:
-        self.app = _app_for(reader)
+        self.app = _app_for(reader, Explainer(reader))
         log.info("listening on %s, showing %s", url, reader.path)
 
     def drain(self) -> None:

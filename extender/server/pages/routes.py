@@ -14,6 +14,7 @@ from extender.explain import overview
 from extender.explain.model import Ending
 from extender.explain.pending import pending_pods
 from extender.explain.pods import NotRecorded, PodHistory
+from extender.explain.serving import Explainer, Loading
 from extender.model.duration import parse_duration
 from extender.recording.calllog.reader import LARGEST_ID, CallReader, Conditions
 from extender.server.api import read_query
@@ -21,6 +22,7 @@ from extender.server.pages import views
 from extender.server.pages.views import page
 from extender.wire.protocol import VERBS
 
+_PATIENCE_SECONDS = 3
 _STATIC = Path(__file__).with_name("static")
 _OUTCOMES = (*overview.OUTCOMES, *get_args(Ending))
 
@@ -52,7 +54,7 @@ class _Query(Schema):
     page = fields.Integer(validate=validate.Range(min=1))
 
 
-def blueprint(reader: CallReader) -> Blueprint:
+def blueprint(reader: CallReader, explainer: Explainer) -> Blueprint:
     routes = Blueprint("pages", __name__)
 
     def ids_of(query: dict[str, Any]) -> range:
@@ -90,12 +92,16 @@ def blueprint(reader: CallReader) -> Blueprint:
 
     @routes.get("/pods/<namespace>/<path:pod>")
     def pod_page(namespace: str, pod: str) -> Response:
-        query, history = read_query(_Query()), PodHistory(reader, namespace, pod)
-        number = history.number_of(query["call"]) if "call" in query else query.get("attempt", -1)
-        found = history.explain(number, query.get("node", ""))
+        query = read_query(_Query())
+        number = (
+            PodHistory(reader, namespace, pod).number_of(query["call"]) if "call" in query else query.get("attempt", -1)
+        )
+        found = explainer.explain(namespace, pod, number, query.get("node", ""), _PATIENCE_SECONDS)
+        history = PodHistory(reader, namespace, pod) if found.attempts else None
         attempts = views.attempts_around(history, found.attempt)
         table = views.NodeTable.of(found, query.get("rejection"), query.get("page", 1))
-        return page("pod.html", found=found, attempts=attempts, table=table, call_of=history.call_of)
+        calls = {each.number: history.call_of(each.number) for each in attempts if history and each.number}
+        return page("pod.html", found=found, attempts=attempts, table=table, call_of=calls.get)
 
     @routes.get(f"/calls/<int(max={LARGEST_ID - 1}):call_id>")
     def call_page(call_id: int) -> Response:
@@ -115,6 +121,10 @@ def blueprint(reader: CallReader) -> Blueprint:
     @routes.errorhandler(NotRecorded)
     def not_recorded(error: NotRecorded) -> Response:
         return page("error.html", 404, title="Not on record", message=error.message, matches=error.matches)
+
+    @routes.errorhandler(Loading)
+    def loading(error: Loading) -> tuple[Response, dict[str, str]]:
+        return page("error.html", 202, title="One moment", message=str(error), matches=[]), {"Refresh": "1"}
 
     @routes.errorhandler(InputError)
     def unreadable(error: InputError) -> Response:

@@ -80,10 +80,13 @@ class Section(NamedTuple):
     is_cut: bool
 
 
-def attempts_around(history: PodHistory, shown: AttemptSummary) -> list[AttemptSummary]:
+def attempts_around(history: PodHistory | None, shown: AttemptSummary) -> list[AttemptSummary]:
     """The neighbours of one attempt, with the first and the last; newest first."""
-    near = range(max(shown.number - _NEIGHBOURS, 1), min(shown.number + _NEIGHBOURS, len(history)) + 1)
-    numbers = sorted({1, *near, len(history)}, reverse=True)
+    if history is None:
+        return [shown]
+    middle = shown.number or len(history)
+    near = range(max(middle - _NEIGHBOURS, 1), min(middle + _NEIGHBOURS, len(history)) + 1)
+    numbers = [0] * (not shown.number) + sorted({1, *near, len(history)}, reverse=True)
     return [shown if number == shown.number else history.summary(number) for number in numbers]
 
 

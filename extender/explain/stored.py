@@ -1,0 +1,111 @@
+"""Explaining a recorded pod with what is known of the cluster: its history, or a running service's cache."""
+
+from datetime import UTC, datetime
+from functools import partial
+from typing import Protocol
+
+from extender import assembly
+from extender.errors import InputError
+from extender.explain.agreement import condition_of
+from extender.explain.attempt import explain_without_calls
+from extender.explain.calls import RecordedCall
+from extender.explain.funnel import Funnel
+from extender.explain.model import Explanation
+from extender.explain.pods import NotRecorded, PodHistory
+from extender.explain.reconstruction import Rerun
+from extender.explain.verdict import answer_about
+from extender.framework.records import ClusterRecord
+from extender.history.lookup import last_version
+from extender.history.playback import Playback, RecordedCluster
+from extender.history.reader import History, NoHistory
+from extender.model.pod import Pod, PodInfo, decode_pod
+from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.versions import CURRENT, PER_SECOND
+from extender.wire.requests import RequestReader
+
+
+class Cluster(Protocol):
+    latest: PodInfo | None
+    """The last pod that had the name."""
+
+    def rerun(self, steps: list[RecordedCall], scored: list[str] | None) -> Rerun | None:
+        """At these calls; without any, when the latest pod was last pending. It may raise InputError."""
+
+
+def explain_pod(reader: CallReader, namespace: str, name: str, number: int, cluster: Cluster) -> Explanation:
+    latest, problems = cluster.latest, []
+
+    def rerun(steps: list[RecordedCall], funnel: Funnel) -> Rerun | None:
+        try:
+            return cluster.rerun(steps, None if funnel.offered is None else funnel.contenders)
+        except InputError as error:
+            problems.append(f"Nothing is reconstructed: {error}.")
+            return None
+
+    try:
+        history = PodHistory(reader, namespace, name)
+    except NotRecorded:
+        if number == -1 and isinstance(latest, Pod) and (ours := rerun([], Funnel([]))):
+            return explain_without_calls(ours, latest)
+        if problems:
+            raise NotRecorded(f"no call about pod {namespace}/{name} is on record. {problems[0]}") from None
+        raise
+    if number == -1 and isinstance(latest, Pod):
+        is_new = history.latest_uid not in ("", latest.uid)
+        ours = rerun([], Funnel([])) if is_new or _tried_since(history, latest) else None
+        if ours and (is_new or not ours.fits):
+            found = explain_without_calls(ours, latest)
+            found.attempts = len(history)
+            whose = "an earlier pod of the same name" if is_new else "earlier attempts"
+            found.caveats.append(f"The calls on record are for {whose}; the last is attempt {len(history)}.")
+            return found
+    found = history.explain(number, latest=latest, rerun=rerun)
+    found.caveats += dict.fromkeys(problems)
+    return found
+
+
+def _tried_since(history: PodHistory, pod: Pod) -> bool:
+    """Whether the pod's condition may be that of a later attempt, which kube-scheduler's own filters ended."""
+    if not (condition := condition_of(pod)):
+        return False
+    funnel = Funnel(history.steps())
+    return bool(funnel.offered) and not any(each.reason.split(", ")[0] in condition for each in funnel.rejections)
+
+
+class _Past:
+    """Implements `Cluster`. Each rerun loads one state of the history."""
+
+    def __init__(self, reader: CallReader, namespace: str, name: str) -> None:
+        self._history = History(reader)
+        self._find = partial(last_version, reader, namespace, name)
+        self.version = self._find()
+        self.latest: PodInfo | None = decode_pod(self.version.object) if self.version else None
+
+    def rerun(self, steps: list[RecordedCall], scored: list[str] | None) -> Rerun | None:
+        if not self._history.exists():
+            return None
+        if steps:
+            mark, uid = self._history.mark(steps[0].call, steps[0].payload), steps[0].call.uid
+        elif self.latest and (version := self._find(pending=True)) and version.key.endswith(uid := self.latest.uid):
+            last = self._history.position_at(None) if version.until == CURRENT else version.until - 1
+            mark = ClusterRecord(last, {}, {}, {})
+        else:
+            raise NoHistory("the pod already had its node when it was first seen")
+        engine = assembly.make_engine([assembly.stock_profile(None)], RecordedCluster, watch_pods=True)
+        Playback(engine, self._history).seek(mark)
+        pod = engine.cache.pods.pending.get(uid)
+        if steps and steps[0].verb in ("filter", "prioritize"):  # The watch may have been behind.
+            pod = RequestReader().nodes_args(steps[0].payload.request).pod
+        if pod is None:
+            raise NoHistory("the history does not show the pod as pending at that time")
+        return Rerun(engine, pod, scored=scored, moment=mark.position / PER_SECOND)
+
+
+def explain_stored(reader: CallReader, namespace: str, name: str, number: int, node: str) -> Explanation:
+    cluster = _Past(reader, namespace, name)
+    found = explain_pod(reader, namespace, name, number, cluster)
+    if cluster.version and cluster.version.until != CURRENT and not found.earlier_pod:
+        gone = datetime.fromtimestamp(cluster.version.until / PER_SECOND, UTC)
+        found.warnings.append(f"The pod had finished or been deleted by {gone:%Y-%m-%d %H:%M:%S} UTC.")
+    found.node = answer_about(node, found) if node else None
+    return found

@@ -1,0 +1,17 @@
+"""Finding one pod in the cluster's history, without loading a state."""
+
+from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.versions import CURRENT, Version, VersionReader
+
+
+def last_version(log: CallReader, namespace: str, name: str, *, pending: bool = False) -> Version | None:
+    """Of any pod of this name, with its JSON unpacked. For one that is gone, it goes through a whole index."""
+    versions = VersionReader(log.path)
+    named = "kind = 'Pod' AND key > ?1 || '/' AND key < ?1 || '0' AND position < until" + " AND pending" * pending
+    for period in (f"until = {CURRENT}", f"until < {CURRENT}") if versions.spans()[0] else ():
+        query = (
+            f"SELECT * FROM versions INDEXED BY versions_by_end WHERE {period} AND {named} ORDER BY until DESC LIMIT 1"
+        )
+        for version in map(Version._make, versions.rows(query, (f"{namespace}/{name}",))):
+            return version._replace(object=versions.unpacked(version.object))
+    return None
