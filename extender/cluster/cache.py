@@ -32,11 +32,11 @@ class Needs:
     reads_pods: bool = False
     pod_annotations: frozenset[str] = frozenset()
     optional: frozenset[str] = frozenset()
-    """The kinds that we can do without, if the API server forbids them."""
+    """The kinds that we can do without, if the API server forbids or lacks them."""
 
     def plus(self, watches: Iterable[Watch], *, optional: bool) -> "Needs":
         """With kinds that no plugin asked for, and with the pods on each node if Pod is among them."""
-        added = {watch.kind: _merged(self.watches.get(watch.kind, watch), watch) for watch in watches}
+        added = {watch.key: _merged(self.watches.get(watch.key, watch), watch) for watch in watches}
         lacking = self.optional | (added.keys() - self.watches.keys()) if optional else self.optional - added.keys()
         return Needs({**self.watches, **added}, self.reads_pods or "Pod" in added, self.pod_annotations, lacking)
 
@@ -52,8 +52,15 @@ class Needs:
             for wanted in plugin.watches:
                 with blaming(f"{plugin.name}.watches"):
                     watch = Watch(wanted) if isinstance(wanted, str) else wanted
-                watches[watch.kind] = _merged(watches.get(watch.kind, watch), watch)
-        return Needs(watches, reads_pods, frozenset(annotations))
+                watches[watch.key] = _merged(watches.get(watch.key, watch), watch)
+        optional = frozenset(key for key, watch in watches.items() if watch.optional)
+        return Needs(watches, reads_pods, frozenset(annotations), optional)
+
+    def watching(self, api_version: str, kind: str) -> list[Watch]:
+        """Another API group may use the same kind, as Knative does with Service."""
+        group = api_version.rpartition("/")[0]
+        named = (each for each in self.watches.values() if each.kind == kind)
+        return [each for each in named if not api_version or each.group_version.rpartition("/")[0] == group]
 
 
 def reads_placed_pods(plugin: Plugin) -> bool:
@@ -61,10 +68,14 @@ def reads_placed_pods(plugin: Plugin) -> bool:
 
 
 def _merged(one: Watch, other: Watch) -> Watch:
-    if one.group_version != other.group_version:
-        raise InputError(f"plugins watch {one.kind} in both {one.group_version} and {other.group_version}")
+    if (one.kind, one.group_version) != (other.kind, other.group_version):
+        both = f"{one.group_version} and {other.group_version}"
+        raise InputError(f"plugins watch {one.key} in both {both}; give one Watch an alias")
+    if one.limits != other.limits:
+        log.warning("%s is watched with different limits, so all are lifted; give one Watch an alias", one.key)
+        one = Watch(one.kind, one.api_version, one.plural, one.fields, one.optional, alias=one.alias)
     fields = tuple(sorted({*one.fields, *other.fields})) if one.fields and other.fields else ()
-    return msgspec.structs.replace(one, fields=fields)
+    return msgspec.structs.replace(one, fields=fields, optional=one.optional and other.optional)
 
 
 def key_of(item: Item) -> Hashable:
@@ -82,10 +93,16 @@ class Cache:
         self.table = Table(shows_pods=needs.reads_pods)
         self.pods = PodStore(self.table)
         self.listeners: list[Listener] = []
+        self.unavailable: dict[str, str] = {}
+        """Why each optional kind that cannot be read cannot."""
+        self.on_available: Callable[[], None] = lambda: None
+        """Called under the lock when one can be read after all, which no object's event need show."""
         self._nodes: dict[str, Node] = {}
         self._borrowed: dict[str, Node] = {}
         self._objects: dict[str, ObjectsByNamespace] = {kind: {} for kind in needs.watches.keys() - {"Node", "Pod"}}
-        self.view = ClusterView(self.lock, self.table, self.pods if needs.reads_pods else None, self._objects)
+        self.view = ClusterView(
+            self.lock, self.table, self.pods if needs.reads_pods else None, self._objects, self.unavailable
+        )
 
     def decode(self, kind: str, json: bytes | msgspec.Raw) -> Item:
         """Needs no lock."""
@@ -99,6 +116,9 @@ class Cache:
     def put(self, kind: str, item: Item) -> None:
         if isinstance(item, PodInfo) and item.finished:
             self.remove(kind, item.uid)
+            return
+        if isinstance(item, KubeObject) and not self.needs.watches[kind].covers(item):
+            self.remove(kind, key_of(item))  # Only an API server applies the limits itself.
             return
         with self.lock:
             old: Item | None

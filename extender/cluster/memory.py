@@ -40,28 +40,30 @@ class MemoryCluster:
         skipped: Counter[str] = Counter()
         self.admission.learn(manifests := list(manifests))
         for manifest in manifests:
-            if not self._reads(manifest):
+            if not (kinds := self._reading(manifest)):
                 skipped[manifest.kind] += not self.admission.reads(manifest)
                 continue
             json = self.admission.admitted(manifest).json
-            with blaming(manifest.origin):
-                item = self.cache.decode(manifest.kind, json)
-            if isinstance(item, PodInfo):
-                self._store(item)
-            else:
-                self.cache.put(manifest.kind, item)
+            for kind in kinds:
+                with blaming(manifest.origin):
+                    item = self.cache.decode(kind, json)
+                if isinstance(item, PodInfo):
+                    self._store(item)
+                else:
+                    self.cache.put(kind, item)
         self.has_nodes = bool(self.cache.table.present)
         if skipped := +skipped:
-            kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
-            log.info("skipped what no enabled plugin reads: %s", kinds)
+            counts = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
+            log.info("skipped what no enabled plugin reads: %s", counts)
 
     def unload(self, manifests: Iterable[Manifest]) -> None:
         for manifest in manifests:
             self.admission.forget(manifest)
             if manifest.kind == "Pod":
                 self.evict(decode_pod(bytes(manifest.json)))
-            elif self._reads(manifest):
-                self.cache.remove(manifest.kind, key_of(self.cache.decode(manifest.kind, manifest.json)))
+            else:
+                for kind in self._reading(manifest):
+                    self.cache.remove(kind, key_of(self.cache.decode(kind, manifest.json)))
 
     def imply_namespace(self, name: str) -> None:
         """No pod is without one, and a namespace selector can match only a namespace that has an object."""
@@ -133,14 +135,15 @@ class MemoryCluster:
         if not waiting:
             self.evict(victim)
 
-    def _reads(self, manifest: Manifest) -> bool:
-        watch = self.cache.needs.watches.get(manifest.kind)
-        if watch is None:
-            for kind in ("Pod", *self.cache.needs.watches):
+    def _reading(self, manifest: Manifest) -> list[str]:
+        """The names under which the cache keeps it."""
+        needs = self.cache.needs
+        if not (watches := needs.watching(manifest.api_version, manifest.kind)):
+            for kind in ("Pod", *(each.kind for each in needs.watches.values())):
                 if kind != manifest.kind and kind.lower() == manifest.kind.lower():
                     raise InputError(f"{manifest.origin}: the kind is spelt {kind}")
-            return manifest.kind == "Pod"
-        return manifest.is_in(watch.group_version.rpartition("/")[0])
+            return ["Pod"] if manifest.kind == "Pod" and manifest.is_in("") else []
+        return [each.key for each in watches]
 
     def _current(self, pod: PodInfo) -> PodInfo:
         current = self.fetch_pod(pod.namespace, pod.name)

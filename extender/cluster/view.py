@@ -28,11 +28,13 @@ class ClusterView:
         table: Table,
         pods: PodStore | None,
         objects: Mapping[str, ObjectsByNamespace],
+        unavailable: Mapping[str, str],
     ) -> None:
         self._lock = lock
         self._table = table
         self._pods = pods
         self._objects = objects
+        self._unavailable = unavailable
         self.columns = Columns(table)
 
     @property
@@ -57,6 +59,10 @@ class ClusterView:
             by_namespace = self._of_kind(kind)
             groups = by_namespace.values() if namespace is None else [by_namespace.get(namespace, {})]
             return [each for group in groups for each in group.values()]
+
+    def unavailable(self, kind: str) -> str:
+        self._of_kind(kind)
+        return self._unavailable.get(kind, "")
 
     def nodes_at(self, rows: Rows) -> Sequence[Node]:
         with self._lock:

@@ -38,6 +38,7 @@ class Engine:
         self._started: list[Plugin] = []
         self._stopping = False
         self.cache.listeners.append(self._on_change)
+        self.cache.on_available = lambda: self.handle.activate(list(self.cache.pods.pending.values()))
 
     @property
     def memory(self) -> MemoryCluster:

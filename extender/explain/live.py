@@ -10,7 +10,7 @@ from extender.explain.reconstruction import Rerun
 from extender.explain.verdict import answer_about
 from extender.kube.client import ApiClient
 from extender.kube.events import pod_path
-from extender.kube.informer import FORBIDDEN, list_pages
+from extender.kube.informer import FORBIDDEN, list_pages, unavailability
 from extender.model.pod import decode_pod
 
 
@@ -28,6 +28,9 @@ def explain_live(client: ApiClient, namespace: str, name: str, node: str, schedu
             for item in (item for page in list_pages(client, watch) for item in page.items or ()):
                 cache.put(kind, cache.decode(kind, item))
         except ClusterError as error:
+            if watch.optional and (reason := unavailability(watch, error)):
+                cache.unavailable[kind] = reason
+                continue
             if kind in ("Node", "Pod") or error.status != FORBIDDEN:
                 raise InputError(f"the cluster's {kind} objects cannot be listed: {error}") from None
             lacking.append(kind)

@@ -31,6 +31,9 @@ class Cluster(Protocol):
     def objects(self, kind: str, namespace: str | None = None) -> Sequence[KubeObject]:
         """The objects of a watched kind in one namespace, or in all."""
 
+    def unavailable(self, kind: str) -> str:
+        """Why an optional kind cannot be read: the cluster lacks it, or we lack a permission. Empty if it can."""
+
 
 class WaitingPod(Protocol):
     """A reserved pod that `permit` plugins are holding back. Its methods may be called from any thread."""

@@ -76,31 +76,32 @@ class Playback:
     def _advance(self, position: int) -> bool:
         try:
             for change in self._history.changes(self.position, position) if position != self.position else ():
-                kind, item = self._decode(msgspec.json.encode(change.object))
-                if item and change.deleted:
-                    self._cache.remove(kind, key_of(item))
-                elif item:
-                    self._cache.put(kind, item)
+                for kind, item in self._decode(msgspec.json.encode(change.object)):
+                    if change.deleted:
+                        self._cache.remove(kind, key_of(item))
+                    else:
+                        self._cache.put(kind, item)
         except NoHistory:
             return False
         return True
 
     def _load(self, position: int) -> None:
         needs = self._cache.needs
-        if lacking := needs.watches.keys() - needs.optional - self._history.kinds(position):
+        unrecorded = needs.watches.keys() - self._history.kinds(position)
+        self._cache.unavailable.clear()
+        self._cache.unavailable.update({kind: f"{kind} objects were not recorded" for kind in unrecorded})
+        if lacking := unrecorded - needs.optional:
             log.warning("these kinds were not recorded, so the plugins see none: %s", ", ".join(sorted(lacking)))
         gone: dict[str, set[Hashable]] = {kind: self._cache.keys(kind) for kind in needs.watches}
-        for kind, item in map(self._decode, self._history.manifests(position)):
-            if item:
+        for json in self._history.manifests(position):
+            for kind, item in self._decode(json):
                 gone[kind].discard(key_of(item))
                 self._cache.put(kind, item)
         for kind, keys in gone.items():
             for key in keys:
                 self._cache.remove(kind, key)
 
-    def _decode(self, json: bytes) -> tuple[str, Item | None]:
-        """None for what no plugin reads."""
+    def _decode(self, json: bytes) -> list[tuple[str, Item]]:
         given = schema.decode(json, _Type)
-        watch = self._cache.needs.watches.get(given.kind)
-        wanted = watch and watch.group_version.rpartition("/")[0] == given.api_version.rpartition("/")[0]
-        return given.kind, self._cache.decode(given.kind, json) if wanted else None
+        watches = self._cache.needs.watching(given.api_version, given.kind)
+        return [(each.key, self._cache.decode(each.key, json)) for each in watches]

@@ -14,6 +14,7 @@ import msgspec
 from extender.cluster.cache import Cache, Item, key_of
 from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient, Throttled, patiently
+from extender.kube.events import NOT_FOUND
 from extender.model import schema
 from extender.model.objects import Watch
 from extender.model.pod import Pod
@@ -101,10 +102,8 @@ class Journal(Protocol):
 
 class Informer:
     def __init__(self, client: ApiClient, cache: Cache, watch: Watch, max_age: float = math.inf) -> None:
-        self.kind = watch.kind
+        self.kind = watch.key
         self.synced = False
-        self.forbidden = False
-        """Whether the kind is optional, and we may not read it."""
         self.error = ""
         self.journal: Journal | None = None
         self._client = client
@@ -115,6 +114,10 @@ class Informer:
         self._watch_seconds = max(1, int(min(WATCH_SECONDS, max_age / 4)))
         self.freshness = Freshness(min(self._watch_seconds + _GRACE, max_age))
         self._stopped = threading.Event()
+
+    @property
+    def unavailable(self) -> bool:
+        return self.kind in self._cache.unavailable
 
     def start(self) -> None:
         CoreThread(target=self._run, name=f"watch-{self.kind}", daemon=True).start()
@@ -153,16 +156,16 @@ class Informer:
     def _note(self, error: Exception) -> None:
         if self._version and _cannot_resume(error):
             self._version = ""
-        elif self.kind in self._cache.needs.optional and isinstance(error, ClusterError) and error.status == FORBIDDEN:
-            if not self.forbidden:
-                log.warning(
-                    "going on without %s objects, which would help to wake, preempt or explain pods: %s",
-                    self.kind,
-                    error,
+        elif self.kind in self._cache.needs.optional and (reason := unavailability(self._watch, error)):
+            forbidden = isinstance(error, ClusterError) and error.status == FORBIDDEN
+            if self._cache.unavailable.get(self.kind) != reason:
+                log.log(
+                    logging.WARNING if forbidden else logging.INFO, "going on without %s objects: %s", self.kind, reason
                 )
             if self.journal:
-                self.journal.end_list(self.kind, forbidden=True)
-            self.forbidden = True
+                self.journal.end_list(self.kind, forbidden=forbidden)
+            with self._cache.lock:
+                self._cache.unavailable[self.kind], self._version = reason, ""
         elif not self._stopped.is_set():
             self.error = str(error)
             unexpected = not isinstance(error, ClusterError | InputError)
@@ -170,7 +173,9 @@ class Informer:
 
     def _is_ahead_of_server(self) -> bool:
         """So it is after etcd was restored. The API server would accept our version, and then report nothing."""
-        page = schema.decode(self._client.call("GET", self._watch.path, query={"limit": 1}), _Page)
+        page = schema.decode(
+            self._client.call("GET", self._watch.path, query={**_selection(self._watch), "limit": 1}), _Page
+        )
         ours, theirs = self._version, page.metadata.resource_version
         return ours.isdecimal() and theirs.isdecimal() and int(ours) > int(theirs)
 
@@ -197,9 +202,10 @@ class Informer:
             self.freshness.confirm(began)
             if self.journal:
                 self.journal.end_list(self.kind)
+            self._version, self.synced, self.error = page.metadata.resource_version, True, ""
+            if self._cache.unavailable.pop(self.kind, ""):
+                self._cache.on_available()
         log.info("%s objects are listed", self.kind)
-        self.forbidden = False
-        self._version, self.synced, self.error = page.metadata.resource_version, True, ""
 
     def _follow(self) -> bool:
         """One watch. False if it ended before its time."""
@@ -272,8 +278,23 @@ def list_pages(client: ApiClient, watch: Watch) -> Iterator[_Page]:
         query["continue"] = page.metadata.next_page
 
 
+def unavailability(watch: Watch, error: Exception) -> str:
+    """Empty unless the error shows that the kind is absent or forbidden."""
+    group, plural = watch.group_version.rpartition("/")[0], watch.path.rpartition("/")[2]
+    resource = f"{plural}.{group}".rstrip(".") + (watch.namespace and f" in namespace {watch.namespace}")
+    reasons = {
+        NOT_FOUND: f"the cluster has no {watch.kind} in {watch.group_version}",
+        FORBIDDEN: f"kube-extender lacks the permission to list and watch {resource}",
+    }
+    return reasons.get(error.status or 0, "") if isinstance(error, ClusterError) else ""
+
+
 def _selection(watch: Watch) -> dict[str, object]:
-    return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if watch.kind == "Pod" else {}
+    if watch.kind == "Pod":
+        return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+    _, name, labels = watch.limits
+    query = {"fieldSelector": name and f"metadata.name={name}", "labelSelector": labels}
+    return {key: value for key, value in query.items() if value}
 
 
 def _cannot_resume(error: Exception) -> bool:

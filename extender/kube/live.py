@@ -57,7 +57,7 @@ class LiveCluster:
 
     def unready(self) -> str:
         for informer in self._informers:
-            if informer.forbidden:
+            if informer.unavailable:
                 continue
             if not informer.synced:
                 problem = f"has not synced: {informer.kind} objects are not listed yet"
@@ -71,7 +71,7 @@ class LiveCluster:
         return ""
 
     def age(self) -> float:
-        return max((informer.freshness.age() for informer in self._informers if not informer.forbidden), default=0.0)
+        return max((informer.freshness.age() for informer in self._informers if not informer.unavailable), default=0.0)
 
     def meet(self, pod: Pod) -> None:
         if self._journal:

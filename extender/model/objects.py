@@ -9,6 +9,7 @@ import msgspec
 from extender.errors import InputError, suggestion
 from extender.model import schema
 from extender.model.frozen import Value, shared, shared_labels
+from extender.model.selectors import EVERYTHING, Selector
 
 _API_VERSIONS = {
     "v1": "ConfigMap Namespace Node PersistentVolume PersistentVolumeClaim Pod ReplicationController Service",
@@ -27,14 +28,29 @@ class Watch(Value, frozen=True):
 
     A custom resource needs `api_version`, and `plural` if that is irregular. `fields` lists the dotted paths to keep
     in `.raw`, such as `spec.selector`; without it, everything is kept.
+
+    Scheduling goes on without an `optional` kind that is absent or forbidden; `cluster.unavailable` then says why.
+    `namespace`, `name` and `selector` limit what is listed. An `alias` stands for the kind in `cluster.get` and in
+    events, and keeps this watch apart from others of the kind.
     """
 
     kind: str
     api_version: str = ""
     plural: str = ""
     fields: tuple[str, ...] = ()
+    optional: bool = False
+    namespace: str = ""
+    name: str = ""
+    selector: Selector = EVERYTHING
+    alias: str = ""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.selector, Selector):
+            raise InputError(f"the selector of Watch({self.kind!r}) must be a Selector, as in Selector.of(labels)")
+        if {self.kind, self.alias} & {"Node", "Pod"} and (self.optional or self.alias or any(self.limits)):
+            raise InputError("nodes and pods are always watched whole, and under their own names")
+        if self.namespace and self.kind in _CLUSTER_SCOPED:
+            raise InputError(f"a {self.kind} is in no namespace")
         if isinstance(self.fields, str):
             raise InputError(f"the fields of Watch({self.kind!r}) must be a tuple of paths; is a comma missing?")
         if not self.api_version and self.kind not in _KNOWN_KINDS:
@@ -48,11 +64,29 @@ class Watch(Value, frozen=True):
         return self.api_version or _KNOWN_KINDS[self.kind]
 
     @property
+    def key(self) -> str:
+        return self.alias or self.kind
+
+    @property
+    def limits(self) -> tuple[str, str, str]:
+        return self.namespace, self.name, _label_query(self.selector)
+
+    def covers(self, item: "KubeObject") -> bool:
+        within = self.namespace in ("", item.namespace or "default") and self.name in ("", item.name)
+        return within and self.selector.matches(item.labels)
+
+    @property
     def path(self) -> str:
-        """Where the API server lists the objects of all namespaces."""
+        """Where the API server lists the objects."""
         name = self.kind.lower()
         plural = name + "es" if name.endswith(("s", "x", "ch", "sh")) else re.sub("(?<![aeiou])y$", "ie", name) + "s"
-        return f"/{'apis' if '/' in self.group_version else 'api'}/{self.group_version}/{self.plural or plural}"
+        root = f"/{'apis' if '/' in self.group_version else 'api'}/{self.group_version}"
+        return f"{root}{self.namespace and '/namespaces/'}{self.namespace}/{self.plural or plural}"
+
+
+def _label_query(selector: Selector) -> str:
+    forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+    return ",".join(forms[each.operator].format(each.key, ",".join(each.values)) for each in selector.requirements)
 
 
 class KubeObject(Value, frozen=True):

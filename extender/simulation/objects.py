@@ -198,13 +198,14 @@ def generated_names(prefix: str) -> Iterator[str]:
 def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Iterator[Manifest]:
     """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable."""
     missing = []
-    for kind, watch in (KINDS | {watch.kind: watch for watch in watches}).items():
+    for watch in (KINDS | {watch.key: watch for watch in watches if watch.kind not in KINDS}).values():
+        kind = watch.kind
         try:
             items = [item for page in list_pages(client, watch) for item in page.items or ()]
         except ClusterError as error:
             if kind in ("Node", "Pod") or error.status not in (_FORBIDDEN, _NOT_FOUND):
                 raise InputError(f"the cluster's {kind} objects cannot be listed: {error}") from None
-            if (kind, error.status) != ("DeviceClass", _NOT_FOUND):  # Before 1.34 there is no such kind.
+            if error.status != _NOT_FOUND or not (watch.optional or kind == "DeviceClass"):  # It is new in 1.34.
                 missing.append(kind)
         else:
             yield from (Manifest(watch.group_version, kind, item, f"{client.server}: {kind}") for item in items)

@@ -72,7 +72,8 @@ class Simulation(Observer):
 
     def __init__(self, profiles: Sequence[Profile], files: Iterable[Manifest], client: ApiClient | None = None) -> None:
         needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
-        objects = Objects(read_snapshot(client, needs.watches.values()) if client else (), files, needs.watches)
+        watches = needs.watches.values()
+        objects = Objects(read_snapshot(client, watches) if client else (), files, {each.kind for each in watches})
         admission = Admission(strict=True)
         admission.learn(entry.manifest for kind in KINDS for entry in objects.of_kind(kind))
         self._state = InitialState(objects, admission)

@@ -14,6 +14,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
+from extender.cluster.cache import Needs
 from extender.engine import steps
 from extender.engine.cycle import ActiveCycle
 from extender.engine.engine import Engine
@@ -82,7 +83,8 @@ class Waker:
         self._rejected: dict[str, _Rejected] = {}
         self._steerings: FIFOCache[str, _Steering] = FIFOCache(_MOST_REMEMBERED)
         # A plugin that watches a kind depends on it, whether or not it registers the event.
-        kinds = engine.cache.needs.watches.keys() - engine.cache.needs.optional - {"Pod", "Node"}
+        needs = Needs.of(plugin for profile in engine.profiles.values() for plugin in profile.plugins)
+        kinds = needs.watches.keys() - {"Pod", "Node"}
         self._watched = tuple(ClusterEvent(kind) for kind in sorted(kinds))
         self._changes = 0
         self._last_call = 0.0

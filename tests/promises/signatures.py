@@ -32,7 +32,7 @@ _INTERNAL = {
     "Pod": "failed_scheduling json resource_version",
     "PodInfo": "annotated placed_on",
     "Tally": "__init__ function name",
-    "Watch": "group_version path",
+    "Watch": "covers group_version key limits path",
     "DefaultConstraint": "hard selecting",
     "RequestedToCapacityRatio": "scores",
     "ScoringStrategy": "scores",

@@ -223,3 +223,21 @@ def _collection(manifest):
     group, _, plural = Watch(manifest["kind"], manifest["apiVersion"]).path.rpartition("/")
     namespace = manifest["metadata"].get("namespace")
     return f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
+
+
+def custom_resource(kind, api_version):
+    """The definition of a namespaced kind that takes any fields."""
+    (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        },
+    }
