@@ -27,6 +27,9 @@ _LONG_RUN_SECONDS = 0.5
 @click.option("--kubeconfig", type=FILE, help="Start from a snapshot of this file's current cluster. Only reads.")
 @context_option
 @plugin_options
+@click.option(
+    "--extenders", is_flag=True, help="Ask the HTTP extenders that the --profile file lists, but never to bind."
+)
 @click.option("--seed", default=0, help="Decides among equally good nodes.")
 # KUBE_EXTENDER_STORE names a service's log, where a simulated attempt would pass for a real one.
 @click.option(
@@ -43,6 +46,7 @@ def simulate(
     context: str | None,
     profile: Path | None,
     plugins: Sequence[str],
+    extenders: bool,
     seed: int,
     store: Path | None,
     output: str,
@@ -59,17 +63,22 @@ def simulate(
     from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
     from extender.kube.client import ApiClient
+    from extender.scheduler.extenders import open_extenders
     from extender.simulation.simulation import Simulation
 
     with ExitStack() as stack:
-        profiles = assembly.build_profiles(assembly.profile_configs(profile), plugins, assembly.STANDALONE)
+        configs = assembly.profile_configs(profile)
+        profiles = assembly.build_profiles(configs, plugins, assembly.STANDALONE)
+        if asked := open_extenders(configs[0].file, extenders):
+            stack.callback(asked.close)
+            asked.warn_of_doubts()
         manifests = list(read_manifests(files))
         if files and not manifests:  # A failed export must not pass for a cluster where everything fits.
             raise InputError(f"there is no object in {', '.join(map(str, files))}")
         client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig, context))) if kubeconfig else None
         simulation = Simulation(profiles, manifests, client)
         recording = stack.enter_context(_recording(store, profiles)) if store else None
-        outcome = simulation.run(seed, recording, stack.enter_context(_progress_bar()))
+        outcome = simulation.run(seed, recording, stack.enter_context(_progress_bar()), asked)
     if output == "json":
         print_json(msgspec.to_builtins(outcome) | {"warnings": list(click.get_current_context().obj)})
     else:

@@ -1,6 +1,7 @@
 """From reserve to post_bind, with unreserve on any failure."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -35,6 +36,8 @@ class Binding:
         self.cycle = cycle
         self.node = node
         self.wait: Wait | None = None
+        self.first_binder: Callable[[], bool] = bool
+        """It goes before the bind plugins, and says whether it has bound the pod."""
         self.committed = False
         """A binder has been called, so it is too late to cancel."""
         self.ended = threading.Event()
@@ -121,6 +124,8 @@ class Binding:
         with self.cycle.cache.lock:
             self._check_cancelled()
             self.committed = True
+        if self.first_binder():
+            return
         for plugin in self.cycle.profile.at["bind"]:
             status = self.cycle.run(plugin, "bind", self.node, also=(Code.SKIP,), locked=False)
             if status.is_rejected:

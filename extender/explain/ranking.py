@@ -55,7 +55,7 @@ class Ranking:
             yield _Column(Scorer(step.extender, step.extender, weight, top), scores)
             return
         plugins = [column for record in step.records(ScoreRecord) for column in _plugin_columns(step.extender, record)]
-        if plugins and not alone:
+        if plugins and not alone and not step.records(SchedulerRecord):
             if step.entry is None and len(set(sent.values())) > 1:
                 weight = self._likely_weight(sent)
                 taken = f"is taken as {weight}" + ", the least that fits the choice" * (weight > 1)

@@ -52,8 +52,8 @@ class CallRecorder:
         if not isinstance(record, Cell):  # A proxied reply, which the log holds anyway.
             self.records.append(record)
 
-    def end(self) -> None:
-        self._milliseconds = round((self._clock.now() - self._timer) * 1000, 3)
+    def end(self, seconds: float | None = None) -> None:
+        self._milliseconds = round((seconds or self._clock.now() - self._timer) * 1000, 3)
         if self._trace:
             self._trace.end()
 

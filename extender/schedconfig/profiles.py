@@ -45,6 +45,8 @@ class ProfileConfig:
     plugin_config: Sequence[PluginEntry] = ()
     ignored_resources: Sequence[str] = ()
     """Those that an extender manages with `ignoredByScheduler`."""
+    file: Sequence[SchedulerConfig] = field(default=(), compare=False, repr=False)
+    """All the configs of its file, for their extenders. A pipe cannot be read again."""
 
 
 def read_profiles(path: Path) -> list[ProfileConfig]:
@@ -64,7 +66,7 @@ def read_profiles(path: Path) -> list[ProfileConfig]:
     entries = enumerate(extender_entries(config.values, config.where(key)))
     ignored = [name for index, entry in entries for name in ignored_resources(entry, config.where(key, index))]
     profiles = parse_profiles(config.values.get("profiles"), config.source, path.parent)
-    return [replace(profile, ignored_resources=ignored) for profile in profiles]
+    return [replace(profile, ignored_resources=ignored, file=configs) for profile in profiles]
 
 
 def parse_profiles(given: Any, source: str, folder: Path = Path()) -> list[ProfileConfig]:

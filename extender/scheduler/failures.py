@@ -29,7 +29,8 @@ class FitError(AttemptError):
         for verdict, count in verdicts:
             reasons.update(dict.fromkeys(verdict.status.reasons, count))
         summary = verdicts[0][0].status.message if _rejected_outright(cycle) else _histogram(reasons)
-        message = f"0/{len(filtered.node_names)} nodes are available: {summary}. {after.message}".rstrip()
+        parts = f"0/{len(filtered.node_names)} nodes are available:", summary and f"{summary}.", after.message
+        message = " ".join(filter(None, parts)).rstrip()
         return FitError(message, (verdict.plugin for verdict, _ in verdicts), after.nominated)
 
     @staticmethod

@@ -9,6 +9,7 @@ from extender.engine.engine import Engine
 from extender.kube.lease import Lease
 from extender.kube.live import LiveCluster
 from extender.recording.recorder import Recording
+from extender.scheduler.extenders import Extenders
 from extender.scheduler.queueing_hints import QueueHooks
 from extender.scheduler.reporter import Reporter
 from extender.scheduler.scheduler import Scheduler
@@ -24,7 +25,14 @@ _NOT_LEADING = "this replica no longer holds the lease"
 class LeaderElector:
     """Each term gets a new Scheduler, which starts from what the cluster shows. With no lease there is one term."""
 
-    def __init__(self, engine: Engine, recording: Recording, lease: Lease | None, count: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        recording: Recording,
+        lease: Lease | None,
+        count: Callable[[str], None],
+        extenders: Extenders | None = None,
+    ) -> None:
         """`count` is told how each attempt ended: scheduled, unschedulable or error."""
         assert isinstance(engine.backend, LiveCluster)
         self.scheduler: Scheduler | None = None
@@ -33,6 +41,7 @@ class LeaderElector:
         self._engine = engine
         self._client = engine.backend.client
         self._recording = recording
+        self._extenders = extenders
         self._lease = lease
         self._stopping = threading.Event()
         self._thread = CoreThread(target=self._run, name="elector", daemon=True)
@@ -83,7 +92,9 @@ class LeaderElector:
     @contextmanager
     def _term(self) -> Iterator[None]:
         reporter = Reporter(self._client, self._count)
-        scheduler = self.scheduler = Scheduler(self._engine, observer=reporter, recording=self._recording)
+        scheduler = self.scheduler = Scheduler(
+            self._engine, observer=reporter, recording=self._recording, extenders=self._extenders
+        )
         cycles = CoreThread(target=self._run_cycles, args=[scheduler], name="cycles", daemon=True)
         cycles.start()
         log.info("scheduling the pods whose schedulerName is %s", " or ".join(self._engine.profiles))

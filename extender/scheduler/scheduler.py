@@ -5,6 +5,8 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +29,8 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.recording.recorder import Recording
 from extender.scheduler.eventhandlers import EventHandlers
+from extender.scheduler.extended_cycle import ExtendedCycle
+from extender.scheduler.extenders import Extenders
 from extender.scheduler.failures import FitError
 from extender.scheduler.observer import Failure, Observer
 from extender.scheduler.queue import SchedulingQueue
@@ -44,7 +48,7 @@ class Scheduler:
 
     `takes` says which pods are its own: by default those whose `schedulerName` names a profile. `seed` makes the
     choice among equal nodes repeatable. The `run_*_plugins` methods are the steps of `schedule_one`: to call them
-    yourself, hold `lock`. They raise AttemptError, which `error_func` takes.
+    yourself, hold `lock`. They raise AttemptError, which `error_func` takes. Only `schedule_one` asks `extenders`.
     """
 
     def __init__(
@@ -55,10 +59,12 @@ class Scheduler:
         recording: Recording | None = None,
         takes: Callable[[Pod], bool] | None = None,
         seed: int | None = None,
+        extenders: Extenders | None = None,
     ) -> None:
         self.engine = engine
         self._observer = observer or Observer()
         self._recording = recording
+        self._extenders = extenders
         self._ties = random.Random(seed)
         self.lock = engine.cache.lock
         self._hooks = QueueHooks(engine)
@@ -125,21 +131,20 @@ class Scheduler:
     def schedule_one(self, pod: Pod) -> None:
         """One whole cycle, for a pod from the queue."""
         transcript = Transcript(self._recording, self.engine, pod)
-        with self.engine.locked(pod):
+        with ExitStack() as held:
+            held.enter_context(self.engine.locked(pod))
             if pod not in self.scheduling_queue:
                 return
             try:
                 nodes = self.engine.cache.view.nodes
                 transcript.begin("filter", nodes.names)
                 cycle = self.new_cycle(pod, transcript)
-                nodes = self.run_filter_plugins(cycle, nodes)
-                node = nodes[0]
-                if len(nodes) > 1:
-                    transcript.begin("prioritize", nodes.names)
-                    self.run_pre_score_plugins(cycle, nodes)
-                    node = steps.select_node(nodes, self.run_score_plugins(cycle, nodes), self._ties)
-                transcript.begin("bind", [node.name])
-                self.run_permit_plugins(cycle, node)
+                if self._extenders and len(nodes):
+                    extended = ExtendedCycle(cycle, self._extenders, transcript, held, self.scheduling_queue)
+                    self.run_permit_plugins(cycle, node := extended.choose(self._ties))
+                    self._held[pod.uid].first_binder = partial(extended.bind, node.name)
+                else:
+                    self.run_permit_plugins(cycle, self._choose(cycle, nodes, transcript))
             except Exception as error:
                 self._fail(pod, error, transcript)
         transcript.write()
@@ -208,6 +213,16 @@ class Scheduler:
             reason = "Unschedulable" if isinstance(error, FitError) else "SchedulerError"
             self._observer.failed(pod, Failure(reason, str(error), self.engine.nominator.node_of(pod.uid)))
             self._handlers.put_back(pod, self._wakers(pod, error))
+
+    def _choose(self, cycle: ActiveCycle, nodes: Nodes, transcript: Transcript) -> Node:
+        nodes = self.run_filter_plugins(cycle, nodes)
+        node = nodes[0]
+        if len(nodes) > 1:
+            transcript.begin("prioritize", nodes.names)
+            self.run_pre_score_plugins(cycle, nodes)
+            node = steps.select_node(nodes, self.run_score_plugins(cycle, nodes), self._ties)
+        transcript.begin("bind", [node.name])
+        return node
 
     def _wakers(self, pod: Pod, error: Exception) -> Wakers | None:
         if not isinstance(error, FitError) or "" in error.plugins:

@@ -1,27 +1,38 @@
 """An attempt, recorded as the calls that an extender would have seen."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from extender.engine.engine import Engine
 from extender.engine.scoring import on_scale, totals
-from extender.framework.records import FilterRecord, Record, SchedulerRecord, ScoreRecord
+from extender.framework.records import EntryRecord, FilterRecord, Record, SchedulerRecord, ScoreRecord
 from extender.model.pod import Pod
 from extender.recording.recorder import CallRecorder, Recording
+from extender.results.annotations import extender_reply
+from extender.schedconfig.extenders import ExtenderConfig
 from extender.wire import replies
 from extender.wire.protocol import EXTENDER_NAME, MAX_EXTENDER_SCORE, Reply, error_reply
 from extender.wire.requests import bind_request, names_request
 
 
-@dataclass
+@dataclass(eq=False)
 class _Step:
     call: CallRecorder
     node_names: Sequence[str]
     error: str = ""
 
 
+class _ExtenderCall(NamedTuple):
+    call: CallRecorder
+    request: bytes
+    reply: Reply
+    entry: EntryRecord
+
+
 class Transcript:
-    """Implements `Recorder`. Only `write` does I/O, so the rest may be called under the cache's lock."""
+    """Implements `Recorder`. Only `write` and `exchange` do I/O, so the rest may be called under the cache's lock."""
 
     def __init__(self, recording: Recording | None, engine: Engine, pod: Pod) -> None:
         self._recording = recording
@@ -29,7 +40,7 @@ class Transcript:
         self._pod = pod
         self._profile = engine.profile_for(pod)
         self._current: _Step | None = None
-        self._ended: list[_Step] = []
+        self._ended: list[_Step | _ExtenderCall] = []
 
     def __call__(self, record: Record) -> None:
         if step := self._current:
@@ -41,24 +52,47 @@ class Transcript:
         """Start the call about these nodes, and end the one before it."""
         if self._recording:
             self.end()
-            call = CallRecorder(self._recording, self._clock, EXTENDER_NAME, verb)
-            call.join_attempt(self._pod.namespace, self._pod.name, self._pod.uid)
-            call.mark()
-            self._current = _Step(call, node_names)
+            self._current = _Step(self._call(self._recording, EXTENDER_NAME, verb), node_names)
+
+    def exchange(self, config: ExtenderConfig, verb: str, request: bytes, send: Callable[[], Reply]) -> Reply:
+        """Record a call to an HTTP extender. It is timed on the real clock, even in a simulation."""
+        if not self._recording:
+            return send()
+        call, began = self._call(self._recording, config.name, verb, str(id(config))), time.monotonic()
+        call(extender_reply(config.name, verb, reply := send()))
+        call.end(time.monotonic() - began)
+        self._ended.append(_ExtenderCall(call, request, reply, EntryRecord(config.weight, config.ignorable)))
+        return reply
+
+    def pause(self) -> None:
+        """Stop the current call's clock. It takes further records until `end`."""
+        step = self._current
+        self.end()
+        self._current = step
 
     def end(self, error: str = "") -> None:
         if step := self._current:
             self._current, step.error = None, error
-            step.call.end()
-            self._ended.append(step)
+            if step not in self._ended:
+                step.call.end()
+                self._ended.append(step)
 
     def write(self) -> None:
         """Put the calls that have ended into the log."""
         ended, self._ended = self._ended, []
         for step in ended if self._recording and self._recording.log else ():
+            if isinstance(step, _ExtenderCall):
+                step.call.write(step.request, step.reply, step.entry)
+                continue
             names, pod = step.node_names, self._pod
             request = bind_request(pod, names[0]) if step.call.verb == "bind" else names_request(pod, names)
             step.call.write(request, self._reply(step), SchedulerRecord(self._profile.scheduler_name))
+
+    def _call(self, recording: Recording, extender: str, verb: str, caller: str = "") -> CallRecorder:
+        call = CallRecorder(recording, self._clock, extender, verb)
+        call.join_attempt(self._pod.namespace, self._pod.name, self._pod.uid, caller)
+        call.mark()
+        return call
 
     def _reply(self, step: _Step) -> Reply:
         if step.error:

@@ -12,6 +12,7 @@ from extender.errors import InputError
 from extender.kube.lease import Lease
 from extender.schedconfig.profiles import ProfileConfig, read_profiles
 from extender.scheduler import UnportedPlugins
+from extender.scheduler.extenders import open_extenders
 from extender.scheduler.leaderelection import LeaderElector
 from extender.scheduler.queue import Part
 from extender.service.process import Process, connect
@@ -32,6 +33,7 @@ class ScheduleProcess(Process):
         configs = _profile_configs(settings)
         guard = [] if settings.ignore_unported else [UnportedPlugins]
         profiles = assembly.build_profiles(configs, [*settings.plugins, *guard], assembly.STANDALONE)
+        self._extenders = open_extenders(configs[0].file, settings.extenders)
         lease_name = _lease_name(settings.lease or f"kube-system/{configs[0].scheduler_name}")
         client = connect(settings)
         self.lease = Lease(client, *lease_name, settings.lease_seconds) if settings.leader_elect else None
@@ -42,8 +44,12 @@ class ScheduleProcess(Process):
         super().__init__(engine, settings, url)
         attempts = self.metrics.add(Counter, "attempts", "Attempts to schedule a pod.", "outcome")
         ends = {each: attempts.labels(each) for each in ("scheduled", "unschedulable", "error")}
-        self.elector = LeaderElector(engine, self.recording, self.lease, lambda outcome: ends[outcome].inc())
+        self.elector = LeaderElector(
+            engine, self.recording, self.lease, lambda outcome: ends[outcome].inc(), self._extenders
+        )
         self.metrics.expect(EXTENDER_NAME, ("filter", "prioritize", "bind"))
+        for extender in self._extenders.clients if self._extenders else ():
+            self.metrics.expect(extender.name, extender.config.verbs)
         self.metrics.read("leading", "1 while this replica schedules.", lambda: self.elector.scheduler is not None)
         self.metrics.read_by("part", "queue_pods", "Pods in the scheduling queue.", self._last_depths)
 
@@ -58,6 +64,8 @@ class ScheduleProcess(Process):
     def stop(self) -> None:
         self.elector.stop()
         super().stop()
+        if self._extenders:
+            self._extenders.close()
 
     def queue_depths(self) -> Mapping[str, int]:
         scheduler = self.elector.scheduler

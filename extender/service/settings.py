@@ -43,3 +43,4 @@ class ScheduleSettings(Settings):
     leader_elect: bool = True
     lease: str | None = None
     lease_seconds: float = 15.0
+    extenders: bool = False

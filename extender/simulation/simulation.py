@@ -14,6 +14,7 @@ from extender.kube.client import ApiClient
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo
 from extender.scheduler import Failure, Observer, Recording, Scheduler
+from extender.scheduler.extenders import Extenders
 from extender.simulation.controllers import Budget, Controllers
 from extender.simulation.initial_state import InitialState
 from extender.simulation.objects import KINDS, Objects, read_snapshot
@@ -95,15 +96,21 @@ class Simulation(Observer):
                 self._expect(pod)
 
     def run(
-        self, seed: int = 0, recording: Recording | None = None, progress: Callable[[int, int], None] | None = None
+        self,
+        seed: int = 0,
+        recording: Recording | None = None,
+        progress: Callable[[int, int], None] | None = None,
+        extenders: Extenders | None = None,
     ) -> SimulationResult:
         """`progress` is told how many pods have been tried, and of how many."""
         self._progress = progress or self._progress
         self._cluster.cache.listeners.append(self._on_change)
+        if extenders:
+            extenders = extenders._replace(manifest_of=lambda pod: bytes(self._state.members[str(pod)].manifest.json))
         self._engine.start()
         try:
             Scheduler(
-                self._engine, observer=self, recording=recording, takes=lambda pod: True, seed=seed
+                self._engine, observer=self, recording=recording, takes=lambda pod: True, seed=seed, extenders=extenders
             ).run_until_idle()
             removed = [
                 Departure(pod.namespace, pod.name, pod.node_name or None, reason)

@@ -1,6 +1,6 @@
 """What kube-scheduler sends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -142,6 +142,20 @@ class RequestReader:
 def names_request(pod: Pod, names: Sequence[str]) -> bytes:
     """For filter or prioritize."""
     return msgspec.json.encode({"Pod": msgspec.Raw(pod.json), "Nodes": None, "NodeNames": names})
+
+
+def nodes_request(pod: Pod, nodes: Iterable[Node]) -> bytes:
+    node_list = {"metadata": {}, "items": [msgspec.Raw(node.json) for node in nodes]}
+    return msgspec.json.encode({"Pod": msgspec.Raw(pod.json), "Nodes": node_list, "NodeNames": None})
+
+
+def preempt_request(pod: Pod, victims: Mapping[str, tuple[Sequence[object], int]], names_only: bool) -> bytes:
+    """Each node has its `Pods` as JSON values, and how many of them exceed a budget."""
+    by_node = {node: {"Pods": pods, "NumPDBViolations": violations} for node, (pods, violations) in victims.items()}
+    whole, meta = (None, by_node) if names_only else (by_node, None)
+    return msgspec.json.encode(
+        {"Pod": msgspec.Raw(pod.json), "NodeNameToVictims": whole, "NodeNameToMetaVictims": meta}
+    )
 
 
 def bind_request(pod: Pod, node_name: str) -> bytes:

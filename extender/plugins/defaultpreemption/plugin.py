@@ -10,6 +10,8 @@ from extender.plugins.defaultpreemption.victims import Candidate, least_cost, lo
 
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _NO_VICTIMS = "No preemption victims found for incoming pod"
+CANDIDATES = "DefaultPreemption/candidates"
+"""If the cycle's state has this key, all candidates are written there, for extenders to choose among."""
 
 
 class DefaultPreemption(Plugin):
@@ -35,8 +37,10 @@ class DefaultPreemption(Plugin):
         helpful = cycle.cluster.select([name for name, status in rejected.items() if status.code == curable])
         hopeful = helpful.where(lowest_priority(helpful) < cycle.pod.priority)
         reasons = Counter({_NOT_HELPFUL: len(everywhere) - len(helpful), _NO_VICTIMS: len(helpful) - len(hopeful)})
-        best = self._best_candidate(cycle, hopeful, self._enough_candidates(len(helpful)), reasons)
-        if best is None:
+        candidates = self._candidates(cycle, hopeful, self._enough_candidates(len(helpful)), reasons)
+        if CANDIDATES in cycle.state:
+            cycle.state.write(CANDIDATES, candidates)
+        if (best := min(candidates, key=lambda each: each.cost, default=None)) is None:
             counts = ", ".join(sorted(f"{count} {reason}" for reason, count in reasons.items() if count))
             return Nomination("", f"preemption: 0/{len(everywhere)} nodes are available: {counts}.")
         for victim in best.victims:
@@ -46,15 +50,17 @@ class DefaultPreemption(Plugin):
     def _enough_candidates(self, nodes: int) -> int:
         return max(nodes * self.min_candidate_nodes_percentage // 100, self.min_candidate_nodes_absolute)
 
-    def _best_candidate(self, cycle: Cycle, nodes: Nodes, enough: int, reasons: Counter[str]) -> Candidate | None:
+    def _candidates(self, cycle: Cycle, nodes: Nodes, enough: int, reasons: Counter[str]) -> list[Candidate]:
         """Counts in `reasons` why nodes are no candidates.
 
         kube-scheduler starts at a random node. Starting at the most promising is repeatable, and can stop early.
         """
         budgets, bounds = Budgets(cycle.cluster), least_cost(nodes).tolist()
-        best, found = None, 0
+        best, found, only_best = None, list[Candidate](), CANDIDATES not in cycle.state
         for bound, name in sorted(zip(bounds, nodes.names, strict=True)):
-            if best and (best.cost <= bound or (found >= enough and not best.cost.budget_violations)):
+            if best and (
+                (only_best and best.cost <= bound) or (len(found) >= enough and not best.cost.budget_violations)
+            ):
                 break
             node = cycle.cluster.node(name)
             assert node is not None
@@ -63,10 +69,10 @@ class DefaultPreemption(Plugin):
             if isinstance(outcome, Status):
                 reasons.update(outcome.reasons)
                 continue
-            found += 1
+            found.append(outcome)
             if best is None or outcome.cost < best.cost:
                 best = outcome
-        return best
+        return found
 
 
 def needed_victims(
