@@ -9,6 +9,7 @@ from benchmarks.measuring import Figure
 
 OURS = Setup("ours", extender=serving("--decide"))
 OURS_SAMPLING = OURS._replace(name="ours with sampling", sampling=True)
+RECORDING = Setup("ours with --record-cluster", extender=serving("--decide", "--record-cluster"))
 FLOOR = Setup("do-nothing", extender=lambda _, folder: floor_server(folder), verbs=("any",), spreads=False)
 # The targets are against stock: without sampling, and with it on both sides.
 BURSTS = (
@@ -26,5 +27,6 @@ def run(folder: Path) -> Iterator[Figure]:
             (OURS, STOCK, target),
             (OURS, STOCK_SAMPLING, None),
             (OURS_SAMPLING, STOCK_SAMPLING, with_sampling),
+            (RECORDING, OURS, 0.9),
             (FLOOR, STOCK, None),
         )
