@@ -24,10 +24,8 @@ def allow_imports(folder: Path, names: Iterable[str]) -> None:
         sys.path.append(str(folder))
     waiting, seen = list(names), set()
     while waiting:
-        if (name := waiting.pop()) in seen:
-            continue
-        seen.add(name)
-        if own := _own_file(folder, name):
+        if (own := _own_file(folder, name := waiting.pop())) and own not in seen:
+            seen.add(own)
             _check(name, own, folder)
             for file in own.parent.rglob("*.py") if own.stem == "__init__" else [own]:
                 waiting += imports_of(file)

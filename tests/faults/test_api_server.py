@@ -111,7 +111,7 @@ def test_a_410_for_a_watch_and_another_for_a_page_end_in_a_whole_list(plane, rel
     relay.mute_watches()
     plane.delete(node("d"))
     expire_once(NODE_WATCH)
-    expire_once("continue=")
+    expire_once("nodes?limit=2&continue=")
     relay.cut_watches()
     until(lambda: cached(service) == set("abc"))
     assert relay.rules == {}
@@ -122,7 +122,7 @@ def test_a_throttled_page_and_a_throttled_watch_are_sent_again_when_the_server_s
 ):
     monkeypatch.setattr(informer, "PAGE_SIZE", 2)
     plane.create(*map(node, "abc"))
-    relay.rules = {"continue=": Throttle(1), NODE_WATCH: Throttle(1)}
+    relay.rules = {"nodes?limit=2&continue=": Throttle(1), NODE_WATCH: Throttle(1)}
     service = watching(kubeconfig=relay.kubeconfig)
     plane.delete(node("a"))
     until(lambda: cached(service) == set("bc"))
