@@ -9,7 +9,7 @@ run: $(VENV)/.installed
 	$(BIN)/kube-extender serve --demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-quick: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not control_plane and not browser" $(ARGS)

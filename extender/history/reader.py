@@ -1,8 +1,8 @@
 """The cluster as it was at a call or at a time. A state that is not wholly on record is refused, never guessed."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
@@ -24,18 +24,6 @@ class NoHistory(InputError):
 
 
 @dataclass(frozen=True)
-class ClusterState:
-    objects: list[Json]
-    """Redacted, with kind and apiVersion, and without managedFields."""
-    assumed: Mapping[str, str]
-    """The node of each pod, by UID, that was assumed and not yet seen bound. Only a call's state has any."""
-    position: int
-    time: float
-    kinds: frozenset[str] = field(default_factory=frozenset)
-    """Those that were being recorded."""
-
-
-@dataclass(frozen=True)
 class Change:
     position: int
     time: float
@@ -51,19 +39,6 @@ class History:
 
     def exists(self) -> bool:
         return bool(self._log.spans()[0])
-
-    def at_call(self, call: Call, payload: Payload | None = None) -> ClusterState:
-        mark = self.mark(call, payload)
-        return self._state(mark.position, mark.assumed, call.time)
-
-    def at_time(self, time: float | None) -> ClusterState:
-        """None is the latest."""
-        position = self.position_at(time)
-        return self._state(position, {}, position / PER_SECOND)
-
-    def position(self, call: Call, payload: Payload | None = None) -> tuple[int, Mapping[str, str]]:
-        mark = self.mark(call, payload)
-        return mark.position, mark.assumed
 
     def mark(self, call: Call, payload: Payload | None = None) -> ClusterRecord:
         """All that the call knows of its state, once that state is sure to be on record."""
@@ -125,10 +100,6 @@ class History:
                 if data:
                     yield Change(position, position / PER_SECOND, bool(deleted), self._decoded(data))
             after = rows[-1][0] if len(rows) == _PAGE else until
-
-    def _state(self, position: int, assumed: Mapping[str, str], time: float) -> ClusterState:
-        objects = list(map(msgspec.json.decode, self.manifests(position)))
-        return ClusterState(objects, assumed, position, time, self.kinds(position))
 
     def _decoded(self, data: bytes) -> Json:
         return msgspec.json.decode(self._log.unpacked(data), type=Json)

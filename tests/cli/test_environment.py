@@ -9,7 +9,13 @@ from extender.cli import main
 from tests.support.commands import complaint, invoke
 from tests.support.service import sent_pod
 
-SAMPLES = {"host:port": "127.0.0.1:7", "duration": "7s", "size": "7Mi", "name": "seven.test"}
+SAMPLES = {
+    "host:port": "127.0.0.1:7",
+    "duration": "7s",
+    "size": "7Mi",
+    "name": "seven.test",
+    "time": "2025-07-07T07:07:07Z",
+}
 
 
 def commands(group=main):

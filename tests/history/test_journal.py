@@ -12,7 +12,7 @@ import pytest
 
 from extender import Plugin, Watch
 from extender.framework.records import ClusterRecord
-from extender.history.reader import History, NoHistory
+from extender.history.reader import NoHistory
 from extender.recording.calllog.call import Payload
 from extender.recording.calllog.reader import CallReader
 from extender.recording.calllog.versions import VersionReader
@@ -20,6 +20,7 @@ from extender.recording.calllog.writer import CallLog, Retention
 from extender.testing import node, pod
 from tests.support.commands import invoke, invoke_json
 from tests.support.controlplane import scheduler_config
+from tests.support.history import States
 from tests.support.server import COMMAND
 from tests.support.service import LocalService, sent_pod
 from tests.support.upstream import Upstream
@@ -39,7 +40,7 @@ class Recorded(LocalService):
     def __init__(self, folder, plane, **settings):
         super().__init__(folder, **{"kubeconfig": plane.kubeconfig, "record_cluster": True, **settings})
         self.store, self.calls = self.service.log.path, self.service.calls
-        self.history = History(self.calls)
+        self.history = States(self.calls)
 
     def __enter__(self):
         super().__enter__()
@@ -122,7 +123,7 @@ def test_a_restart_leaves_a_gap_and_stores_only_what_changed_in_it(cluster, tmp_
     cluster.create(pod("namesake", node="b"))
     with Recorded(tmp_path, cluster) as service:
         service.shows("Pod", "namesake")
-    history = History(CallReader(service.store))
+    history = States(CallReader(service.store))
     old, new = history.at_time(before), history.at_time(None)
     assert names(old.objects, "Pod") == ["gone", "namesake"]
     assert [each["spec"]["nodeName"] for each in new.objects if each["kind"] == "Pod"] == ["b"]
@@ -144,7 +145,7 @@ def test_a_call_of_our_scheduler_and_a_proxied_one_know_their_states(cluster, se
     until(lambda: len(scheduler.calls(verb="bind")) == 20, "every bind")
     calls = CallReader(scheduler.store)
     for earlier, call in enumerate(calls.calls(verb="filter")):
-        state = History(calls).at_call(call)
+        state = States(calls).at_call(call)
         bound = {each["metadata"]["uid"] for each in state.objects if each.get("spec", {}).get("nodeName")}
         assert (len(bound) + len(state.assumed), bound & state.assumed.keys()) == (earlier, set())
 
@@ -161,7 +162,7 @@ def test_after_sigkill_a_call_has_its_state_or_says_that_it_lies_in_a_gap(cluste
     flags = "--kubeconfig", cluster.kubeconfig, "--record-cluster"
     server = serve(*flags)
     calls = CallReader(server.store)
-    history = History(calls)
+    history = States(calls)
     server.call("filter", Pod=sent_pod(), NodeNames=["a"])
     kept = history.at_call(calls.calls()[0])
     server.kill()
@@ -322,14 +323,14 @@ def test_an_export_carries_the_states_of_its_calls_and_no_earlier_one(cluster, t
     assert imported(tmp_path / "copy.db", exported.stdout).exit_code == 0
     copy = CallReader(tmp_path / "copy.db")
     states = [service.history.at_call(call) for call in copy.calls()]
-    assert [History(copy).at_call(call) for call in copy.calls()] == states
+    assert [States(copy).at_call(call) for call in copy.calls()] == states
     between = states[0].position, states[1].position
-    assert list(History(copy).changes(*between)) == list(service.history.changes(*between))
+    assert list(States(copy).changes(*between)) == list(service.history.changes(*between))
 
     *lines, _ = exported.stdout.splitlines(keepends=True)
     cut = imported(tmp_path / "cut.db", "".join(lines))
     assert "ends in the middle of the cluster's history" in cut.stderr
-    assert not History(CallReader(tmp_path / "cut.db")).exists()
+    assert not States(CallReader(tmp_path / "cut.db")).exists()
     shuffled = imported(tmp_path / "bad.db", "".join(reversed(lines)))
     assert (shuffled.exit_code, "line 2: the cluster's history is out of order" in shuffled.stderr) == (2, True)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from extender.history.reader import History
 from extender.recording.calllog.reader import CallReader
 from extender.testing import node
 from tests.promises.test_format_1 import as_far_as, exported, json_lines
 from tests.support.commands import invoke
+from tests.support.history import States
 from tests.support.service import LocalService, sent_pod
 
 FOLDER = Path(__file__).with_name("format-2")
@@ -20,7 +20,7 @@ FOLDER = Path(__file__).with_name("format-2")
 def states(store):
     calls = CallReader(store)
     for call in calls.calls():
-        state = History(calls).at_call(call)
+        state = States(calls).at_call(call)
         objects = [
             [each["kind"], each["metadata"]["name"], each["metadata"]["resourceVersion"]] for each in state.objects
         ]

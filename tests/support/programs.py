@@ -1,5 +1,6 @@
 """Finding or installing etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -22,29 +23,26 @@ def control_plane_programs():
     prefix = (
         Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kube-extender" / f"kubernetes-{VERSION}"
     )
-    if _missing(prefix / "bin"):
-        installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-        if installer is None:
-            raise Unavailable(
-                f"install micromamba, mamba or conda, or set $KUBE_BIN to a folder with {', '.join(PROGRAMS)}"
-            )
-        shutil.rmtree(prefix, ignore_errors=True)
-        packages = [f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd"]
-        command = [
-            installer,
-            "create",
-            "--yes",
-            "--prefix",
-            prefix,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            *packages,
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise Unavailable(f"{installer} could not install {' '.join(packages)}: {done.stderr[-500:]}")
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with (prefix.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests run in several processes.
+        if _missing(prefix / "bin"):
+            _install(prefix)
     return prefix / "bin"
+
+
+def _install(prefix):
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if installer is None:
+        raise Unavailable(
+            f"install micromamba, mamba or conda, or set $KUBE_BIN to a folder with {', '.join(PROGRAMS)}"
+        )
+    shutil.rmtree(prefix, ignore_errors=True)
+    packages = [f"kubernetes-server={VERSION}", f"kubernetes-client={VERSION}", "etcd"]
+    command = [installer, "create", "--yes", "--prefix", prefix, "--override-channels", "-c", "conda-forge", *packages]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise Unavailable(f"{installer} could not install {' '.join(packages)}: {done.stderr[-500:]}")
 
 
 def _missing(folder):
