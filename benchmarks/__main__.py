@@ -13,6 +13,7 @@ NAMES = (
     "default_plugins",
     "proxy",
     "reading",
+    "explain",
     "replay",
     "calls",
     "churn",
