@@ -52,7 +52,7 @@ def disagreements(found: Explanation, wrongly_rejected: list[str]) -> Iterator[s
     if real.rejection is not None and not found.calls:
         rejection = found.rejections[real.rejection]
         yield f"The reconstruction disagrees with the pod's node: {rejection.by} rejects {real.name}. {causes}"
-    elif (real.rank or 1) > 1:
+    elif found.has_all_scores and (real.rank or 1) > 1:
         best = found.nodes[0]
         totals = f"{best.name} has {number(best.total)} and {real.name} {number(real.total)}"
         yield f"The reconstruction disagrees with the pod's node: {totals}. {causes}"

@@ -195,5 +195,10 @@ class Explanation(_Json):
         return self.attempt.verdict.node or (self.decision.node if self.decision else "")
 
     @property
+    def has_all_scores(self) -> bool:
+        """Whether kube-scheduler added none that are not shown."""
+        return bool(self.standalone or self.decision or any(each.reconstructed for each in self.scorers))
+
+    @property
     def elapsed_ms(self) -> float:
         return max((call.start_ms + call.duration_ms for call in self.calls), default=0)

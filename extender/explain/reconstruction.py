@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from extender.cluster.cache import Needs
 from extender.engine import steps
 from extender.engine.engine import Engine
 from extender.engine.guard import AttemptError
@@ -33,6 +32,7 @@ class Rerun:
         profile: Profile | None = None,
         scored: Sequence[str] | None = None,
         moment: float | None = None,
+        scoring: bool = True,
     ) -> None:
         self.pod = pod
         self.is_current = moment is None
@@ -44,9 +44,7 @@ class Rerun:
                 nodes = cycle.cluster.nodes
                 self.filtered, feasible, after = steps.filter_nodes(cycle, nodes, post_filter=False)
                 contenders = feasible if scored is None else cycle.cluster.select(scored)
-                # A service that does not record the cluster watches only what the filters read.
-                kinds = Needs.of(cycle.profile.plugins).watches.keys()
-                if len(contenders) > 1 and kinds <= engine.cache.needs.watches.keys():
+                if scoring and len(contenders) > 1:
                     self.scores = steps.score_nodes(cycle, contenders)
                 self.details = Details(pod, engine.cache)
                 self.waiting = waits_for(engine, pod, fits=bool(len(contenders)), asked=scored is not None)

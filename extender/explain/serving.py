@@ -132,7 +132,8 @@ class _Now:
 
     def rerun(self, steps: list[RecordedCall], scored: list[str] | None) -> Rerun | None:
         if self._engine and self.stock and isinstance(self.latest, Pod) and (self.is_recorded or not steps):
-            return Rerun(self._engine, self.latest, self.stock, scored)
+            # Scores would read every node's images under the lock, and say nothing about why a pod is pending.
+            return Rerun(self._engine, self.latest, self.stock, scored, scoring=False)
         return None
 
     def waits_for(self) -> str:

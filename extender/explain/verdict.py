@@ -65,7 +65,7 @@ def winner_of(explanation: Explanation) -> Winner | None:
     if rival is None or won.total is None or rival.total is None:
         return None
     margin, tied = round(won.total - rival.total, 6), sum(each.total == won.total for each in explanation.nodes)
-    whole = explanation.standalone or explanation.decision or explanation.reconstruction
+    whole = explanation.has_all_scores
     unseen = "kube-scheduler's own scores, which are not on record,"
     plugin = _ahead_on(won, rival, explanation) if margin > 0 else ""
     if margin > 0:
@@ -200,14 +200,14 @@ def _lost(node: NodeResult, explanation: Explanation) -> str:
         return "fit, and nothing on record scored it" + (f"; {chosen.name} was chosen." if chosen else ".")
     ranked = sum(each.rank is not None for each in explanation.nodes)
     standing = f"fit, and ranked {node.rank:,} of {ranked:,} with {number(node.total)}"
-    if node.total < rival.total and (explanation.reconstruction or node.sent is None or node.sent != rival.sent):
+    if node.total < rival.total and (explanation.has_all_scores or node.sent is None or node.sent != rival.sent):
         scorer = _ahead_on(rival, node, explanation)
         return f"{standing}, behind {rival.name} with {number(rival.total)}; it lost most on {scorer}."
     if chosen is None:
         return f"{standing}; no bind call says which node was chosen."
     if explanation.standalone or explanation.decision:
         cause = "the tie was broken at random"
-    elif explanation.reconstruction:
+    elif explanation.has_all_scores:
         cause = "the tie was broken at random" if node.total == chosen.total else "the reconstruction cannot say why"
     elif node.total == chosen.total:
         cause = "kube-scheduler's own scores, or chance, broke the tie"
