@@ -9,8 +9,10 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from extender.explain.calls import RecordedCall
 from extender.explain.listing import BATCH, ListedCall, listed, scan
-from extender.explain.model import AttemptSummary
+from extender.explain.model import AttemptSummary, Conclusion
 from extender.explain.pods import NotRecorded, PodHistory
+from extender.history.lookup import node_of
+from extender.history.reader import History
 from extender.recording.calllog.call import Call
 from extender.recording.calllog.reader import CallReader, Conditions, PodName
 from extender.wire.protocol import VERBS
@@ -20,7 +22,7 @@ CALLS_ON_A_PAGE = 50
 RECENT_CALLS = 5000
 SCAN_SECONDS = 0.3
 """The processor time after which a list stops looking, and links to the rest."""
-OUTCOMES = {"placed": ("bound", "chosen"), "pending": ("unschedulable", "preempting", "refused", "failed")}
+OUTCOMES = {"placed": ("bound", "chosen"), "unplaced": ("unschedulable", "preempting", "refused", "failed")}
 """Words for several outcomes of an attempt."""
 _CALLS_OF_A_POD = 300
 _BUCKETS = 48
@@ -72,6 +74,7 @@ class Traffic(NamedTuple):
 def recent_pods(reader: CallReader, ids: range, search: str = "", outcome: str = "", node: str = "") -> Page[RecentPod]:
     """The pods whose last call is among these, newest first, each with its latest attempt."""
     outcomes = OUTCOMES.get(outcome, (outcome,))
+    has_history = History(reader).exists()
 
     def batches() -> Iterator[tuple[int, list[PodName]]]:
         rest, most = ids, RECENT_CALLS if outcome or node else PODS_ON_A_PAGE + 1
@@ -96,8 +99,7 @@ def recent_pods(reader: CallReader, ids: range, search: str = "", outcome: str =
                 name, pod = by_id[call.id or 0], None
                 if not outcome or "bound" in outcomes or call.verb != "bind" or call.failure:
                     with suppress(NotRecorded):
-                        history = PodHistory(reader, name.namespace, name.pod, _CALLS_OF_A_POD)
-                        pod = RecentPod(name, history.summary(), history.is_whole)
+                        pod = _recent_pod(reader, name, has_history)
                 yield name.last_id, pod if pod and matches(pod) else None
             yield reached, None
 
@@ -106,6 +108,16 @@ def recent_pods(reader: CallReader, ids: range, search: str = "", outcome: str =
         return (not outcome or verdict.outcome in outcomes) and node in ("", verdict.node)
 
     return _page(found(), PODS_ON_A_PAGE)
+
+
+def _recent_pod(reader: CallReader, name: PodName, has_history: bool) -> RecentPod:
+    attempts = PodHistory(reader, name.namespace, name.pod, _CALLS_OF_A_POD)
+    latest = attempts.summary()
+    # With no bindVerb, only the cluster shows where the pod went.
+    is_open = has_history and latest.verdict.outcome in ("passed", "chosen")
+    if is_open and (node := node_of(reader, name.namespace, name.pod, latest.uid)):
+        latest.verdict = Conclusion("bound", node, f"was bound to {node}.")
+    return RecentPod(name, latest, attempts.is_whole)
 
 
 def recent_calls(reader: CallReader, ids: range, conditions: Conditions, node: str = "") -> Page[ListedCall]:

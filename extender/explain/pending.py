@@ -37,6 +37,10 @@ class Pending(NamedTuple):
             groups[reasons].append(name)
         return Pending(sorted(groups.items(), key=lambda group: (-len(group[1]), group[0])), basis)
 
+    def containing(self, text: str) -> "Pending":
+        pods = ((name, reasons) for reasons, names in self.groups for name in names)
+        return Pending.of((each for each in pods if text.lower() in str(each[0]).lower()), self.basis)
+
     @property
     def total(self) -> int:
         return sum(len(pods) for _, pods in self.groups)
@@ -107,7 +111,7 @@ def _reasons(reader: CallReader, attempt: tuple[Call, ...]) -> tuple[str, ...]:
     steps = [RecordedCall(*each) for each in whole]
     funnel = Funnel(steps)
     outcome = verdict_of(steps, funnel).outcome
-    if outcome not in OUTCOMES["pending"]:
+    if outcome not in OUTCOMES["unplaced"]:
         return ()
     if outcome == "failed":
         return tuple(f"{step.extender} failed in {step.verb}: {step.error}" for step in steps if step.error)[-1:]

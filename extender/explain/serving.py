@@ -65,6 +65,8 @@ class Explainer:
             began, load = self._load(key, f"--attempt={number}", "--", f"{namespace}/{name}")
             try:
                 found = copy.copy(load.result(patience))
+                with self._loads_lock:  # The links on its page ask for this attempt by its number.
+                    self._loads[key[0], found.attempt.number or number, *key[2:]] = began, load
             except (TimeoutError, CancelledError):
                 progress = f"Loading the cluster as it was, {time.monotonic() - began:.0f} s so far."
             except InputError as error:

@@ -1,5 +1,7 @@
 """Finding one pod in the cluster's history, without loading a state."""
 
+import msgspec
+
 from extender.recording.calllog.reader import CallReader
 from extender.recording.calllog.versions import CURRENT, Version, VersionReader
 
@@ -15,3 +17,11 @@ def last_version(log: CallReader, namespace: str, name: str, *, pending: bool = 
         for version in map(Version._make, versions.rows(query, (f"{namespace}/{name}",))):
             return version._replace(object=versions.unpacked(version.object))
     return None
+
+
+def node_of(log: CallReader, namespace: str, name: str, uid: str) -> str:
+    """Empty unless the pod has a node and is still there. The log must have a history."""
+    versions = VersionReader(log.path)
+    query = f"SELECT object FROM versions WHERE until = {CURRENT} AND kind = 'Pod' AND key = ? AND NOT pending"
+    found = versions.rows(query, (f"{namespace}/{name}/{uid}",))
+    return str(msgspec.json.decode(versions.unpacked(found[0][0]))["spec"]["nodeName"]) if found else ""

@@ -52,7 +52,7 @@ def test_filters_find_each_pod_once_however_often_the_scan_stops(tmp_path, monke
     failed = {"failure": "error", "error": "no"}
     calls = [{"pod": f"p{n}", "node": ("a", "a1")[n % 2], **(failed if n % 3 else {})} for n in range(200)]
     reader = recording(tmp_path / "calls.db", calls)
-    found = [pod for page in every_page(reader, search, "pending", "a") for pod in page]
+    found = [pod for page in every_page(reader, search, "unplaced", "a") for pod in page]
     assert found == [f"p{n}" for n in reversed(range(200)) if n % 3 and not n % 2]
     assert pending_pods(reader, reader.calls(limit=6)).groups[0][0] == ("x failed in bind: no",)
 

@@ -65,15 +65,17 @@ def blueprint(reader: CallReader, explainer: Explainer) -> Blueprint:
     def pods_page() -> Response:
         query, given = read_query(_Query()), _given("q", "outcome", "node", "since", "until", "before")
         found = overview.recent_pods(reader, ids_of(query), *(query.get(key, "") for key in ("q", "outcome", "node")))
-        calls = [] if given else reader.calls(newest=True, limit=overview.RECENT_CALLS)
-        charts = [(each, views.Chart.of(each)) for each in overview.traffic(calls)]
-        pending = None if given else pending_pods(reader, calls)
+        # A search alone still shows the pending pods, since some of them are in no call.
+        is_narrowed = bool(given.keys() - {"q"})
+        calls = [] if is_narrowed else reader.calls(newest=True, limit=overview.RECENT_CALLS)
+        charts = [] if given else [(each, views.Chart.of(each)) for each in overview.traffic(calls)]
+        pending = None if is_narrowed else pending_pods(reader, calls).containing(query.get("q", ""))
         return page("pods.html", found=found, charts=charts, pending=pending, given=given, outcomes=_OUTCOMES)
 
     @routes.get("/pending")
     def pending_page() -> Response:
-        calls = reader.calls(newest=True, limit=overview.RECENT_CALLS)
-        return page("pending.html", pending=pending_pods(reader, calls))
+        search, calls = read_query(_Query()).get("q", ""), reader.calls(newest=True, limit=overview.RECENT_CALLS)
+        return page("pending.html", pending=pending_pods(reader, calls).containing(search), search=search)
 
     @routes.get("/nodes/<path:node>")
     def node_page(node: str) -> Response:
@@ -101,7 +103,14 @@ def blueprint(reader: CallReader, explainer: Explainer) -> Blueprint:
         attempts = views.attempts_around(history, found.attempt)
         table = views.NodeTable.of(found, query.get("rejection"), query.get("page", 1))
         calls = {each.number: history.call_of(each.number) for each in attempts if history and each.number}
-        return page("pod.html", found=found, attempts=attempts, table=table, call_of=calls.get)
+        return page(
+            "pod.html",
+            found=found,
+            attempts=attempts,
+            table=table,
+            query=request.query_string.decode("latin-1"),
+            call_of=calls.get,
+        )
 
     @routes.get(f"/calls/<int(max={LARGEST_ID - 1}):call_id>")
     def call_page(call_id: int) -> Response:

@@ -205,7 +205,7 @@ def test_a_running_service_shows_calls_as_they_come(page, serve):
         ("/calls/x", 404),
         ("/pods/shop", 404),
         ("/?since=yesterday", 400),
-        ("/?until=0001-01-01&since=9999-12-31T23:59Z&outcome=pending", 200),
+        ("/?until=0001-01-01&since=9999-12-31T23:59Z&outcome=unplaced", 200),
         ("/calls?show=slowest&node=%ff&before=1", 200),
         ("/nodes/%00", 200),
         ("/static/missing.css", 404),
