@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from extender.cluster.backend import Backend
 from extender.cluster.memory import MemoryCluster
@@ -109,7 +110,10 @@ class Engine:
         if binding := self.bindings.get(uid):
             binding.cancel(reason)
 
-    def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
+    def _on_change(self, kind: str, old: Any, new: Any) -> None:
+        if kind == "Node" and new is None:
+            for uid in [uid for uid, binding in self.bindings.items() if binding.node.name == old.name]:
+                self.cancel(uid, f"node {old.name} was deleted")
         if kind != "Pod" or not self.bindings:
             return
         if (pod := new or old) is not None and (new is None or new.terminating):

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from extender.engine.cycle import ActiveCycle
 from extender.engine.filtering import review_victims
 from extender.engine.guard import AttemptError
+from extender.engine.profile import Profile
 from extender.engine.steps import try_node
+from extender.engine.trial import fit_together
 from extender.engine.waiting_pods import Wait
 from extender.framework.cycle import Cycle
 from extender.framework.status import Status
@@ -25,6 +27,9 @@ class EngineHandle:
     def __init__(self, engine: "Engine") -> None:
         self.activators: list[Callable[[Iterable[PodInfo]], None]] = []
         """The standalone scheduler's queue, if there is one."""
+        self.filters_before: Sequence[Profile] | None = None
+        """What a pod must pass before its own profile. Whoever adds an activator sets it."""
+        self.most_waiting_pods = math.inf
         self.cluster = engine.cache.view
         self._engine = engine
         self._cache = engine.cache
@@ -74,6 +79,23 @@ class EngineHandle:
     def waiting_pods(self) -> list[Wait]:
         with self._cache.lock:
             return [each.wait for each in self._engine.bindings.values() if each.wait and each.wait.pending_plugins]
+
+    def subscribe(self, listener: Callable[[str, Any, Any], object]) -> None:
+        def call(kind: str, old: Any, new: Any) -> None:
+            with suppress(AttemptError), self._engine.guard.running(owner, "subscribe"):
+                listener(kind, old, new)
+
+        owner, pods = getattr(listener, "__qualname__", "code"), self._cache.pods
+        with self._cache.lock:
+            for uid in pods.pending | pods.placed:
+                if pod := pods.observed(uid):
+                    call("Pod", None, pod)
+            self._cache.listeners.append(call)
+            pods.forget_listeners.append(lambda pod: call("Reservation", pod, None))
+
+    def fit_together(self, groups: Iterable[tuple[Sequence[Pod], int]]) -> list[str] | None:
+        with self._cache.lock:
+            return None if self.filters_before is None else fit_together(self._engine, self.filters_before, groups)
 
     def review_victims(self, cycle: Cycle, node: Node, victims: Sequence[PodInfo]) -> Status:
         assert isinstance(cycle, ActiveCycle)

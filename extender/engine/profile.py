@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 # A plugin with only the second hook still belongs at the first's extension point.
 _COMPANIONS = {"reserve": "unreserve"}
 _LAST_BINDER = "DefaultBinder"
+_SPARE_SORTER = "Coscheduling.queue_sort"
+"""It sorts only where no other plugin does."""
+_IDLE = {("Coscheduling", "post_filter"), ("Coscheduling", "post_bind")}
+"""scheduler-plugins' profiles enable these, and our plugin has nothing to do there."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,7 @@ class _Builder:
         self, point: str, common: dict[str, PluginEntry], own: dict[str, PluginEntry]
     ) -> dict[str, PluginEntry]:
         hook, disabled = POINTS[point], self._disabled(point)
+        own = {name: entry for name, entry in own.items() if (name, hook) not in _IDLE or self._implements(name, hook)}
         for name, entry in own.items():
             if not self._implements(name, hook):
                 raise InputError(f"{entry.origin}: {name} has no {hook} hook")
@@ -140,6 +145,8 @@ class _Builder:
         if hook == "bind" and _LAST_BINDER not in own:
             # It takes every pod, so a binder after it would never run.
             order = dict.fromkeys(sorted(order, key=_LAST_BINDER.__eq__))
+        if hook == "queue_sort" and len(order) > 1:
+            order = {name: None for name in order if self._classes[name].queue_sort.__qualname__ != _SPARE_SORTER}
         return {name: own.get(name) or inherited[name] for name in order}
 
     def _implements(self, name: str, hook: str) -> bool:

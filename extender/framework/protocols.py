@@ -91,6 +91,22 @@ class Handle(Protocol):
 
     def waiting_pods(self) -> Sequence[WaitingPod]: ...
 
+    @property
+    def most_waiting_pods(self) -> float:
+        """How many pods can wait on permits at one time. Behind kube-scheduler each holds a bind call open."""
+
+    def subscribe(self, listener: Callable[[str, Any, Any], object]) -> None:
+        """Call `listener(kind, old, new)` like a hook up to `permit`: for each pod there is, then for each change.
+
+        A reservation that ends is reported as the kind `Reservation`.
+        """
+
+    def fit_together(self, groups: Iterable[tuple[Sequence[Pod], int]]) -> list[str] | None:
+        """For each group of pods, why that many of them would not fit beside the groups before it; empty if they would.
+
+        Preemption is reckoned with, and nothing changes. It is None where pending pods cannot be known and woken.
+        """
+
     def review_victims(self, cycle: "Cycle", node: Node, victims: Sequence[PodInfo]) -> Status:
         """The first plugin's veto of evicting these pods from the node, or a success."""
 

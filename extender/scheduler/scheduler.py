@@ -76,6 +76,7 @@ class Scheduler:
             engine, self.scheduling_queue, self._observer, takes or (lambda pod: pod.scheduler_name in engine.profiles)
         )
         with self.lock:
+            engine.handle.filters_before = ()
             self._handlers.open()
 
     def run(self) -> None:

@@ -26,6 +26,7 @@ class Binder:
         self._attempts = attempts
         self._inflight = inflight
         self._slots = threading.Semaphore(MOST_BINDS)
+        engine.handle.most_waiting_pods = MOST_BINDS
 
     def bind(self, args: ExtenderBindingArgs, record: CallRecorder) -> None:
         if not self._slots.acquire(blocking=False):

@@ -8,7 +8,7 @@ import logging
 import random
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -93,6 +93,10 @@ class Waker:
         engine.cache.pods.forget_listeners.append(self._on_room)
         engine.nominator.listeners.append(lambda pod, node_name, _: self._on_room(pod.placed_on(node_name)))
         engine.handle.activators.append(self._activate)
+        # Without the plugins that read optional kinds: what we cannot see must not keep a gang out.
+        blind = [each for each in stock.plugins if Needs.of([each]).optional]
+        at = {hook: [each for each in plugins if each not in blind] for hook, plugins in stock.at.items()}
+        engine.handle.filters_before = [replace(stock, at=at)]
 
     def start(self) -> None:
         CoreThread(target=self._run, name="waker", daemon=True).start()

@@ -1,93 +1,107 @@
 """Gangs on a real API server, behind kube-scheduler and without it."""
 
-import json
-
 import pytest
 
 from extender.testing import node, nodes, pod, pods
-from tests.support.controlplane import ControlPlane, extender_entry, scheduler_config
-from tests.support.gangs import gang
+from tests.support.controlplane import ControlPlane, custom_resource, extender_entry
+from tests.support.gangs import GROUP, gang, members, pod_group
 from tests.support.server import COMMAND, Server
 from tests.support.waiting import until
 
-PATIENT, HASTY = 100, 1
-MODES = ["serve", "schedule"]
+MODES = {"advising": ["serve"], "deciding": ["serve", "--decide"], "standalone": ["schedule"]}
+TAINT = {"key": "pool", "effect": "NoSchedule"}
 
 
 @pytest.fixture(scope="module")
 def plane(programs, tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
-        running.create(*nodes(10))
+        running.create(*nodes(10), custom_resource("PodGroup", "scheduling.x-k8s.io/v1alpha1"))
+        until(lambda: running.request("GET", "/healthz").status == 200, "the API server's health", 90)
+        flags = [f"--kubeconfig={running.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
+        running.run("kube-controller-manager", *flags, "--controllers=job")
         yield running
 
 
 @pytest.fixture(scope="module", params=MODES)
-def mode(request):
-    return request.param
+def mode(request, plane, tmp_path_factory):
+    """Also the name of the scheduler that runs."""
+    name, folder = request.param, tmp_path_factory.mktemp(request.param)
+    command, *flags = MODES[name]
+    head = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
+    (folder / "profile.yaml").write_text(f"{head}profiles: [{{schedulerName: {name}}}]")
+    flags += ["--kubeconfig", plane.kubeconfig, "--profile", "profile.yaml", "--plugin", "Coscheduling"]
+    with Server(folder, *flags, command=(*COMMAND, command)) as running:
+        if command == "serve":
+            scheduler = plane.start_scheduler(
+                extenders=[extender_entry(running.url)], profiles=[{"schedulerName": name}]
+            )
+        yield name
+        if command == "serve":
+            scheduler.kill()
 
 
-@pytest.fixture(scope="module")
-def server(mode, plane, tmp_path_factory):
-    """It has a profile `<mode>-<seconds>` for each waiting time."""
-    folder = tmp_path_factory.mktemp(mode)
-    profiles = [
-        {
-            "schedulerName": f"{mode}-{seconds}",
-            "pluginConfig": [{"name": "Coscheduling", "args": {"permitWaitingTimeSeconds": seconds}}],
-        }
-        for seconds in (PATIENT, HASTY)
-    ]
-    (folder / "profile.yaml").write_text(json.dumps(scheduler_config(profiles=profiles)))
-    flags = ["--kubeconfig", plane.kubeconfig, "--profile", "profile.yaml", "--plugin", "Coscheduling"]
-    with Server(folder, *flags, command=(*COMMAND, mode)) as running:
-        if mode == "serve":
-            names = [{"schedulerName": each["schedulerName"]} for each in profiles]
-            plane.start_scheduler(extenders=[extender_entry(running.url, httpTimeout="120s")], profiles=names)
-        yield running
+def bound(plane, prefix):
+    return sorted(name for name, node_name in plane.placements().items() if node_name and name.startswith(prefix))
 
 
-def bound(plane, manifests):
-    placements = plane.placements()
-    return sum(bool(placements[each["metadata"]["name"]]) for each in manifests)
+def pool(plane, mode, name, cpu):
+    """A node of its own, and what a pod needs to go there."""
+    plane.create(node(name, {"pool": name}, cpu=cpu, taints=[TAINT]))
+    return {"scheduler_name": mode, "node_selector": {"pool": name}, "tolerations": [TAINT | {"operator": "Exists"}]}
 
 
-def reached_permit(server, manifest):
-    return "wait" in str(server.get(f"/api/v1/results/default/{manifest['metadata']['name']}").json())
+def job(name, size, **place):
+    spec = pod(cpu=1, restart_policy="Never", **place)["spec"]
+    template = {"metadata": {"labels": {GROUP: name}}, "spec": spec}
+    spec = {"parallelism": size, "completions": size, "template": template}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "namespace": "default"}, "spec": spec}
 
 
-def test_a_gang_of_100_is_bound_together_while_other_pods_keep_flowing(plane, server, mode):
-    scheduler = {"scheduler_name": f"{mode}-{PATIENT}"}
-    *members, last = gang(f"{mode}-large", 100, cpu=1, **scheduler)
-    plane.create(*members)
-    until(lambda: all(reached_permit(server, each) for each in reversed(members)), "99 members to wait", 90)
-
-    others = pods(20, prefix=f"{mode}-other", **scheduler)
-    plane.create(*others)
-    until(lambda: bound(plane, others) == 20, "the other pods to be bound")
-    assert bound(plane, members) == 0
+def test_a_gang_of_30_is_bound_together_while_other_pods_keep_flowing(plane, mode):
+    *early, last = gang(f"{mode}-large", 30, cpu=1, scheduler_name=mode)
+    plane.create(*early, *pods(20, prefix=f"{mode}-other", scheduler_name=mode))
+    until(lambda: len(bound(plane, f"{mode}-other")) == 20, "the other pods to be bound")
+    assert "has fewer than the 30 pods that it needs" in plane.failure_of(f"{mode}-large-0")
+    assert bound(plane, f"{mode}-large") == []
 
     plane.create(last)
-    until(lambda: bound(plane, [*members, last]) == 100, "the gang to be bound")
-    assert [each["error"] for each in server.calls() if each["error"] and "large" in each["pod"]] == []
+    until(lambda: len(bound(plane, f"{mode}-large")) == 30, "the gang to be bound", 60)
 
 
-def test_a_timeout_frees_the_gangs_room_and_the_gang_is_bound_once_it_is_whole(plane, server, mode):
-    pool = {"pool": mode}
-    taint = {"key": "pool", "effect": "NoSchedule"}
-    place = {
-        "scheduler_name": f"{mode}-{HASTY}",
-        "node_selector": pool,
-        "tolerations": [taint | {"operator": "Exists"}],
-    }
-    plane.create(node(f"{mode}-small", pool, cpu=2, taints=[taint]))
-    *members, last = gang(f"{mode}-late", 3, cpu=1, **place)
-    plane.create(*members)
-    reason = plane.failure_of(f"{mode}-late-0")
-    assert f"rejected due to timeout after waiting 1s: gang default/{mode}-late had " in reason
+def test_jobs_take_room_for_one_in_turn_past_one_that_can_never_fit(plane, mode):
+    place, sizes = pool(plane, mode, f"{mode}-turns", 4), {f"{mode}-job-huge": 5}
+    sizes |= {f"{mode}-job-{number}": 4 for number in range(4)}
+    plane.create(*(pod_group(name, minMember=size) for name, size in sizes.items()))
+    plane.create(*(job(name, size, **place) for name, size in sizes.items()))
+    done = set()
+    for _ in range(3):
+        running = until(lambda: len(new := set(bound(plane, f"{mode}-job")) - done) == 4 and new, "a gang to be bound")
+        assert len({name.rpartition("-")[0] for name in running}) == 1
+        for name in running:
+            plane.api("PATCH", f"/api/v1/namespaces/default/pods/{name}/status", {"status": {"phase": "Succeeded"}})
+        done.update(running)
+    assert bound(plane, f"{mode}-job-huge") == []
 
-    plane.create(pod(f"{mode}-whole-node", cpu=2, **place))
-    assert plane.node_of(f"{mode}-whole-node") == f"{mode}-small"
-    assert bound(plane, members) == 0
 
-    plane.create(last, node(f"{mode}-roomy", pool, cpu=3, taints=[taint]))
-    until(lambda: bound(plane, [*members, last]) == 3, "the gang to be bound", 60)
+def test_a_member_preempts_only_once_its_gang_can_form(plane, mode):
+    name = f"{mode}-urgent"
+    place = pool(plane, mode, name, 2)
+    priority = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": 9}
+    plane.create(
+        pod_group(name, minMember=2),
+        priority,
+        pod(f"{mode}-victim", cpu=2, node=name, termination_grace_period_seconds=0),
+    )
+    until(
+        lambda: (
+            plane.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod(priority_class_name=name)).status
+            == 201
+        )
+    )
+    first, last = members(name, 2, cpu=1, priority_class_name=name, **place)
+    plane.create(first)
+    assert plane.failure_of(f"{name}-0")
+    assert bound(plane, f"{mode}-victim")
+
+    plane.create(last)
+    until(lambda: len(bound(plane, name)) == 2, "the gang to be bound", 20)

@@ -1,15 +1,27 @@
 import pytest
 
-from extender import InputError, Plugin, Status
+from extender import InputError, Plugin, Status, assembly
 from extender.plugins import Coscheduling
+from extender.scheduler.queueing_hints import sorter_of
 from extender.testing import evaluate, node, pod
-from tests.support.gangs import MIN_AVAILABLE, NAME, gang
+from tests.support.gangs import GROUP, MIN_AVAILABLE, NAME, gang, members, pod_group
 from tests.support.world import World
 
 
 def rehearsal(*manifests, cpu=32, before=(), after=(), **args):
     plugins = [*before, "Coscheduling", *after]
     return World(node("only", cpu=cpu), *manifests, plugins=plugins, args={"Coscheduling": args})
+
+
+def stalled(*manifests, **options):
+    """`job-2` seems to fit, and is never tried."""
+    run = rehearsal(*manifests, **options)
+    run.queue.delete(run.pod("job-2"))
+    return run
+
+
+def last_reason(run, name):
+    return run.failures[name][-1].message
 
 
 def holding(run):
@@ -23,10 +35,10 @@ def bound_already(manifest, **metadata):
 def test_no_member_is_bound_until_enough_are_reserved_and_later_ones_need_not_wait():
     first, second, third, fourth = gang("job", 4, needs=3)
     run = rehearsal(first, second, pod("loner")).run_for(2)
-    assert run.times == {"loner": 0}
+    assert holding(run) == ["loner"]
+    assert "gang default/job has fewer than the 3 pods that it needs" in last_reason(run, "job-0")
     run.put(third).run_for(3).put(fourth).run()
     assert run.times == {"loner": 0, "job-0": 2, "job-1": 2, "job-2": 2, "job-3": 5}
-    assert run.failures == {}
 
 
 @pytest.mark.parametrize(
@@ -44,26 +56,19 @@ def test_members_that_disagree_wait_for_the_largest_number():
     assert len(run.put(gang("job", 3, needs=1)[2]).run().nodes) == 3
 
 
-def test_the_first_members_timeout_frees_the_whole_gang_for_other_pods():
-    first, second, _ = gang("job", 3, cpu=1)
-    run = (
-        rehearsal(first, cpu=2, permitWaitingTimeSeconds=30)
-        .run_for(20)
-        .put(second)
-        .run_for(1)
-        .put(pod("big", cpu=2))
-        .run()
-    )
-    assert run.times == {"big": 30}
-    reason = "rejected due to timeout after waiting 30s: gang default/job had 2 of the 3 members that it needs"
-    assert {run.failures[name][-1].message for name in ("job-0", "job-1")} == {f"0/1 nodes are available: 1 {reason}."}
+@pytest.mark.parametrize(("spec", "seconds"), [({}, 30), ({"scheduleTimeoutSeconds": 7}, 7)])
+def test_the_first_members_timeout_frees_the_whole_gang_for_other_pods(spec, seconds):
+    run = stalled(pod_group("job", minMember=3, **spec), *members("job", 3, cpu=1), cpu=3, permitWaitingTimeSeconds=30)
+    assert holding(run.run_for(1)) == ["job-0", "job-1"]
+    assert run.put(pod("big", cpu=3)).run().times == {"big": seconds}
+    timeout = f"timeout after waiting {seconds}s: gang default/job had 2 of the 3 members that it needs"
+    assert all(timeout in run.failures[name][0].message for name in ("job-0", "job-1"))
 
 
 def test_a_member_that_comes_at_the_last_moment_completes_the_gang():
-    first, second = gang("job", 2)
-    run = rehearsal(first)
-    run.clock.call_later(10, lambda: run.put(second))
-    assert run.run_for(10).times == {"job-0": 10, "job-1": 10}
+    run = stalled(*gang("job", 3))
+    run.clock.call_later(10, lambda: run.queue.add(run.pod("job-2")))
+    assert run.run_for(10).times == {"job-0": 10, "job-1": 10, "job-2": 10}
     assert run.failures == {}
 
 
@@ -85,7 +90,7 @@ def test_a_gang_that_is_too_large_is_bound_when_a_node_is_added():
     assert len(run.put(node("more", cpu=1)).run().nodes) == 4
 
 
-@pytest.mark.parametrize(("gangs", "size", "cpu"), [(2, 2, 2), (2, 10, 10), (3, 6, 12), (5, 8, 20)])
+@pytest.mark.parametrize(("gangs", "size", "cpu"), [(2, 2, 2), (2, 10, 10), (3, 6, 12), (5, 8, 20), (6, 4, 4)])
 def test_gangs_that_arrive_mixed_do_not_keep_each_other_out(gangs, size, cpu):
     mixed = zip(*(gang(name, size, cpu=1) for name in "abcde"[:gangs]), strict=True)
     run = rehearsal(*(member for turn in mixed for member in turn), cpu=cpu).run()
@@ -93,11 +98,111 @@ def test_gangs_that_arrive_mixed_do_not_keep_each_other_out(gangs, size, cpu):
     assert len({name[0] for name in run.nodes}) == cpu // size
 
 
-def test_a_gang_that_gave_way_is_tried_again():
-    first, second = gang("job", 2)
-    run = rehearsal(first).run_for(5).put(gang("rival", 2)[0]).run_for(7).put(second).run_for(1)
-    assert "gang default/job is giving way to other gangs" in run.failures["job-1"][-1].message
-    assert run.run().times == {"job-0": 20, "job-1": 20}
+def test_a_gang_that_timed_out_rests_for_its_backoff_and_is_tried_again():
+    run = stalled(*gang("job", 3), podGroupBackoffSeconds=20).run_for(12)
+    run.queue.add(run.pod("job-2"))
+    assert "is giving way" in last_reason(run.run_for(1), "job-2")
+    assert list(run.run().times.values()) == pytest.approx([30] * 3, abs=0.2)
+
+
+def test_a_gang_that_seems_to_fit_and_takes_no_node_goes_after_the_others():
+    run = rehearsal(*gang("first", 2, cpu=1), *gang("second", 2, cpu=1), cpu=2)
+    for name in ("first-0", "first-1"):
+        run.queue.delete(run.pod(name))
+    assert sorted(run.run_for(15).nodes) == ["second-0", "second-1"]
+
+
+@pytest.mark.parametrize(
+    ("label", "api_group"),
+    [(GROUP, "scheduling.x-k8s.io"), ("pod-group.scheduling.sigs.k8s.io", "scheduling.sigs.k8s.io")],
+)
+def test_a_pod_waits_for_its_pod_group_and_then_for_min_member(label, api_group):
+    *early, last = members("job", 3, label)
+    run = rehearsal(*early, pod_group("job", "scheduling.volcano.sh", minMember=1)).run_for(20)
+    assert "the pod waits for PodGroup default/job, which does not exist" in last_reason(run, "job-0")
+    assert "fewer than the 3 pods" in last_reason(
+        run.put(pod_group("job", api_group, minMember=3)).run_for(20), "job-0"
+    )
+    assert len(run.put(last).run().nodes) == 3
+
+
+@pytest.mark.parametrize("spec", [{"minMember": "2"}, {"minResources": {"cpu": "lots"}}, {"minResources": [1]}])
+def test_an_invalid_pod_group_is_the_reason(spec):
+    assert "PodGroup default/job is invalid: " in last_reason(
+        rehearsal(pod_group("job", **spec), *members("job", 1)).run(), "job-0"
+    )
+
+
+def test_a_gang_waits_until_its_min_resources_are_free():
+    group = pod_group("job", minMember=2, minResources={"cpu": "4"})
+    run = rehearsal(group, pod("other", cpu=1, node="only"), *members("job", 2, cpu=1), cpu=4).run_for(5)
+    assert "waits for the cpu that its minResources asks for" in last_reason(run, "job-0")
+    assert len(run.delete("other").run().nodes) == 2
+
+
+def test_gangs_go_by_priority_and_then_age_and_one_that_can_never_fit_holds_nothing():
+    days = {"young": 4, "old": 2, "urgent": 3, "huge": 1}
+    groups = [pod_group(name, created=f"2024-01-0{day}T00:00:00Z", minMember=2) for name, day in days.items()]
+    sized = {"cpu": 1, "preemption_policy": "Never"}
+    pods = [*members("young", 2, **sized), *members("old", 2, **sized), *members("urgent", 2, priority=1, **sized)]
+    run = rehearsal(*groups, *pods, *members("huge", 2, cpu=2, priority=9), cpu=2)
+    for name in ("urgent", "old", "young"):
+        assert holding(run.run_for(1)) == [f"{name}-0", f"{name}-1"]
+        run.delete(f"{name}-0").delete(f"{name}-1")
+    assert "gang default/huge waits for room for 2 more at once (Insufficient cpu)" in last_reason(run, "huge-0")
+
+
+def test_a_gang_that_its_own_anti_affinity_keeps_out_holds_nothing():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {NAME: "apart"}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    run = rehearsal(*gang("apart", 2, cpu=1, affinity=affinity), *gang("job", 2, cpu=1), cpu=2)
+    assert run.run().times == {"job-0": 0, "job-1": 0}
+
+
+def test_a_gang_that_must_share_a_node_is_not_judged_by_the_first_node_alone():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {NAME: "job"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    run = rehearsal(node("wide", cpu=8), *gang("job", 3, cpu=1, affinity=affinity), cpu=2)
+    assert list(run.run().nodes.values()) == ["wide"] * 3
+
+
+@pytest.mark.parametrize(("size", "needs", "victims"), [(2, 2, 2), (2, 3, 0), (3, 3, 0)])
+def test_members_preempt_only_for_a_gang_that_can_form(size, needs, victims):
+    low = [pod(f"low-{name}", cpu=2, node=name) for name in ("only", "other")]
+    run = rehearsal(node("other", cpu=2), *low, *gang("job", size, needs=needs, cpu=2, priority=5), cpu=2).run()
+    assert (len(run.victims), len(run.nodes)) == (victims, victims)
+
+
+def test_a_member_whose_node_is_deleted_while_it_waits_is_not_bound_there():
+    run = stalled(*gang("job", 3)).run_for(1).put(node("other"))
+    assert holding(run) == ["job-0", "job-1"]
+    run.engine.cache.remove("Node", "only")
+    run.queue.add(run.pod("job-2"))
+    assert list(run.run().nodes.values()) == ["other"] * 3
+
+
+def test_a_gang_beyond_the_bind_limit_is_refused_at_once(local):
+    service = local(node("a"), plugins=["Coscheduling"])
+    refusal = service.call("filter", Pod=gang("job", 1, needs=1001)[0], NodeNames=["a"])
+    assert "gang default/job needs 1001 members, but at most 1000 binds can wait" in str(refusal)
+
+
+OURS = {"enabled": [{"name": "Coscheduling"}]}
+SORTING = {"queueSort": OURS | {"disabled": [{"name": "*"}]}}
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        {"multiPoint": OURS, **SORTING},
+        {"multiPoint": OURS | {"disabled": [{"name": "PrioritySort"}]}},
+        dict.fromkeys(("preFilter", "postFilter", "permit", "reserve", "postBind"), OURS) | SORTING,
+    ],
+)
+def test_the_profiles_of_scheduler_plugins_are_accepted(points):
+    args = {"permitWaitingTimeSeconds": 10, "podGroupBackoffSeconds": 1, "podGroupRejectPercentage": 10}
+    configs = assembly.profile_configs({"plugins": points, "pluginConfig": [{"name": "Coscheduling", "args": args}]})
+    assert sorter_of(assembly.build_profiles(configs, (), assembly.STANDALONE)).name == "Coscheduling"
 
 
 class RefusesToReserve(Plugin):
@@ -125,7 +230,10 @@ class HoldsAll(Plugin):
     ],
 )
 def test_one_members_failure_frees_the_others_at_once(needs, others):
-    run = rehearsal(*gang("job", 3, needs=needs), **others).run_for(0.5)
+    run = rehearsal(*gang("job", needs), **others)
+    for late in range(3, needs):
+        run.queue.delete(run.pod(f"job-{late}"))
+    run.run_for(0.5)
     assert holding(run) == []
     for name in ("job-0", "job-1"):
         assert "gang default/job was sent back, since its member job-2 lost its node" in run.failures[name][-1].message
@@ -139,16 +247,16 @@ def test_a_last_member_that_another_plugin_refuses_leaves_no_part_of_the_gang_bo
 
 
 def test_a_deleted_member_frees_the_others_at_once():
-    first, second, _ = gang("job", 3)
-    assert holding(rehearsal(first, second).run_for(1).delete("job-1").run_for(0)) == []
+    run = stalled(*gang("job", 3)).run_for(1)
+    assert holding(run) == ["job-0", "job-1"]
+    assert holding(run.delete("job-1").run_for(0)) == []
 
 
 def test_a_rejected_member_does_not_count_while_it_is_still_on_its_node():
-    first, second, third = gang("job", 3)
-    run = rehearsal(first, second).run_for(1)
+    run = stalled(*gang("job", 3)).run_for(1)
     run.engine.handle.waiting_pod("uid-job-0").reject("", "preempted")
     assert holding(run) == ["job-0", "job-1"]
-    run.put(third)
+    run.queue.add(run.pod("job-2"))
     run.scheduler.schedule_one(run.scheduler.scheduling_queue.pop())
     assert [each.pod.name for each in run.engine.handle.waiting_pods()] == ["job-2"]
     assert len(run.run().nodes) == 3

@@ -1,26 +1,31 @@
-"""Gangs: pods that are bound together or not at all."""
+"""Holding a gang's members on their nodes until there are enough."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any
 
 from cachetools import FIFOCache
 from marshmallow import validate
 
-from extender import Action, ClusterEvent, Cycle, Handle, Node, Plugin, Pod, PodInfo, Status, format_duration, tally
+from extender import (
+    Action,
+    ClusterEvent,
+    Cycle,
+    Handle,
+    KubeObject,
+    Node,
+    Plugin,
+    Pod,
+    PodInfo,
+    Status,
+    format_duration,
+    tally,
+)
+from extender.plugins.coscheduling.admission import Admission
+from extender.plugins.coscheduling.gangs import LABELS, POD_GROUPS, Gang, Spec, gang_of, spec_of
 from extender.plugins.hints import own_change
 
-NAME = "pod-group.scheduling.sigs.k8s.io/name"
-MIN_AVAILABLE = "pod-group.scheduling.sigs.k8s.io/min-available"
 _MOST_REMEMBERED_GANGS = 1000
-
-
-class Gang(NamedTuple):
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"gang {self.namespace}/{self.name}"
 
 
 @dataclass(eq=False)
@@ -28,6 +33,7 @@ class _Round:
     """One try at gathering a gang. Its members stand or fall together, and a later round is not affected."""
 
     gang: Gang
+    timeout: float
     needed: int = 0
     gathered: int = 0
     members: dict[str, PodInfo] = field(default_factory=dict)
@@ -35,7 +41,7 @@ class _Round:
 
 @tally
 def _placed_members(pod: PodInfo) -> Iterator[tuple[Gang, int]]:
-    if (gang := _gang_of(pod)) and not pod.terminating:
+    if (gang := gang_of(pod)) and not pod.terminating:
         yield gang, 1
 
 
@@ -43,37 +49,50 @@ class Coscheduling(Plugin):
     """Binds no member of a gang until enough of them are reserved or bound."""
 
     reads_pods = True
+    watches = tuple(POD_GROUPS.values())
 
     permit_waiting_time_seconds: Annotated[float, validate.Range(0, 900, min_inclusive=False)] = 10
+    pod_group_backoff_seconds: Annotated[float, validate.Range(0, 900)] = 0
+    # scheduler-plugins' profiles may set this. A gang that cannot fit holds no nodes here, so it decides nothing.
+    pod_group_reject_percentage: Annotated[int, validate.Range(0, 100)] = 10
 
     def start(self, handle: Handle) -> None:
+        self._admission = Admission(handle, self._gathering_now, self._send_back, self.pod_group_backoff_seconds)
         self._gathering: dict[Gang, _Round] = {}
         self._sent_back: FIFOCache[Gang, dict[str, PodInfo]] = FIFOCache(_MOST_REMEMBERED_GANGS)
         self._giving_way: dict[Gang, dict[str, Pod]] = {}
+
+    def queue_sort(self, pod: Pod) -> Any:
+        """As PrioritySort, which scheduler-plugins' profiles disable. Gangs are put in order at pre_filter."""
+        return -pod.priority
 
     def events_to_register(self) -> list[ClusterEvent]:
         # A member that is merely reserved is no event; `permit` wakes the others itself.
         return [
             ClusterEvent("Pod", Action.ADD | Action.UPDATE, _member_was_bound),
-            own_change(lambda pod: (pod.labels.get(NAME), pod.labels.get(MIN_AVAILABLE))),
+            own_change(lambda pod: [pod.labels.get(label) for label in LABELS]),
+            *(ClusterEvent(watch.alias, Action.ADD | Action.UPDATE, _is_own_group) for watch in POD_GROUPS.values()),
         ]
 
     def pre_filter(self, cycle: Cycle) -> Status | None:
-        return _label_fault(cycle.pod)
+        gang, spec = gang_of(cycle.pod), spec_of(cycle.pod, cycle.cluster)
+        if gang and spec:
+            return self._admission.verdict(gang, spec, cycle.pod)
+        return spec if isinstance(spec, Status) else None
 
     def permit(self, cycle: Cycle, node: Node) -> Status | None:
-        pod, gang = cycle.pod, _gang_of(cycle.pod)
-        if (fault := _label_fault(pod)) or gang is None:
-            return fault
+        pod, gang = cycle.pod, gang_of(cycle.pod)
+        if not (isinstance(spec := spec_of(pod, cycle.cluster), Spec) and gang):
+            return spec if isinstance(spec, Status) else None
         if gang in self._giving_way:
             self._giving_way[gang][pod.uid] = pod
             return Status.unschedulable(f"{gang} is giving way to other gangs after its timeout")
         placed = int(_placed_members(cycle.cluster.nodes, gang).sum())
-        current = self._round_of(gang, placed)
+        current = self._round_of(gang, placed, spec.timeout or self.permit_waiting_time_seconds)
         leaving = self._recall(gang, pod)
         cycle.state.write(self, current)
         current.members[pod.uid] = pod.placed_on(node.name)
-        current.needed = max(current.needed, int(pod.labels[MIN_AVAILABLE]))
+        current.needed = max(current.needed, spec.min_member)
         # Without a cluster only the last request's nodes are known, and the round may have members on others.
         current.gathered = max(placed - leaving, len(current.members))
         if current.gathered >= current.needed:
@@ -83,24 +102,30 @@ class Coscheduling(Plugin):
             return None
         if len(current.members) == 1:
             # This timer comes before any member's own, and no member can arrive while it runs.
-            self.handle.call_later(self.permit_waiting_time_seconds, lambda: self._at_deadline(current))
-        return Status.wait(self.permit_waiting_time_seconds)
+            self.handle.call_later(current.timeout, lambda: self._at_deadline(current))
+        return Status.wait(current.timeout)
 
     def unreserve(self, cycle: Cycle, node: Node) -> None:
-        gang = _gang_of(cycle.pod)
+        gang = gang_of(cycle.pod)
         # A member that failed before our `permit` has no round of its own.
         if gang and (failed := cycle.state.read(self, self._gathering.get(gang))):
             failed.members.pop(cycle.pod.uid, None)
             self._break_up(failed, _lost(gang, cycle.pod))
 
-    def _round_of(self, gang: Gang, placed: int) -> _Round:
+    def _gathering_now(self, gang: Gang) -> bool:
+        return gang in self._gathering
+
+    def _send_back(self, gang: Gang, reason: str) -> None:
+        self._break_up(self._gathering[gang], reason)
+
+    def _round_of(self, gang: Gang, placed: int, timeout: float) -> _Round:
         current = self._gathering.get(gang)
         if current and max(placed, len(current.members) + 1) >= current.needed:
             # It looks complete, but something else may have rejected a member whose `unreserve` is yet to run.
             rejected = (each for each in current.members.values() if not self.handle.waiting_pod(each.uid))
             if member := next(rejected, None):
                 self._break_up(current, _lost(gang, member))
-        return self._gathering.setdefault(gang, _Round(gang))
+        return self._gathering.setdefault(gang, _Round(gang, timeout))
 
     def _recall(self, gang: Gang, arriving: Pod) -> int:
         """Have the members of failed rounds tried again. Returns how many have not left their nodes yet."""
@@ -124,14 +149,16 @@ class Coscheduling(Plugin):
         if self._gathering.get(due.gang) is not due:
             self._release(due)  # If it became whole at the last moment, its members' own timers must not come first.
             return
-        waited = format_duration(self.permit_waiting_time_seconds)
+        waited = format_duration(due.timeout)
         count = f"{due.gathered} of the {due.needed} members that it needs"
         self._break_up(due, f"rejected due to timeout after waiting {waited}: {due.gang} had {count}")
-        if self._gathering:
+        if self._admission.can_plan:
+            self._admission.rest(due.gang, stalled=True)
+        elif self._gathering:
             self._give_way(due.gang)
 
     def _give_way(self, gang: Gang) -> None:
-        """Gangs that share room enough for only one of them would otherwise split it again on every try."""
+        """With no plan, gangs that share room enough for one would otherwise split it again on every try."""
         self._giving_way[gang] = {}
         self.handle.call_later(
             self.permit_waiting_time_seconds, lambda: self.handle.activate(self._giving_way.pop(gang).values())
@@ -150,29 +177,16 @@ class Coscheduling(Plugin):
                 self._sent_back.setdefault(failed.gang, {})[uid] = member
 
 
-def _gang_of(pod: PodInfo) -> Gang | None:
-    return Gang(pod.namespace, name) if (name := pod.labels.get(NAME)) else None
-
-
-def _label_fault(pod: Pod) -> Status | None:
-    name, size = pod.labels.get(NAME), pod.labels.get(MIN_AVAILABLE)
-    if name is None and size is None:
-        return None
-    if not name:
-        return Status.unresolvable(f"a member of a gang needs the gang's name in the label {NAME}")
-    if size is None:
-        return Status.unresolvable(f"a member of a gang needs the label {MIN_AVAILABLE}")
-    if not (size.isascii() and size.isdecimal() and len(size) < 64 and int(size) > 0):
-        return Status.unresolvable(f"the label {MIN_AVAILABLE} must be a whole number from 1 up, not {size!r}")
-    return None
-
-
 def _lost(gang: Gang, member: PodInfo) -> str:
     return f"{gang} was sent back, since its member {member.name} lost its node"
 
 
+def _is_own_group(pod: Pod, old: KubeObject | None, new: KubeObject) -> bool:
+    return gang_of(pod) == (new.namespace or "default", new.name)
+
+
 def _member_was_bound(pod: Pod, old: PodInfo | None, new: PodInfo) -> bool:
     def counts(other: PodInfo | None) -> bool:
-        return other is not None and bool(other.node_name) and _gang_of(other) == _gang_of(pod)
+        return other is not None and bool(other.node_name) and gang_of(other) == gang_of(pod)
 
-    return _gang_of(pod) is not None and counts(new) and not counts(old)
+    return gang_of(pod) is not None and counts(new) and not counts(old)

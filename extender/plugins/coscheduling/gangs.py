@@ -1,0 +1,108 @@
+"""Which gang a pod is in, and what its labels or its PodGroup ask for."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from extender import Cluster, InputError, KubeObject, Pod, PodInfo, Status, Watch, parse_quantity
+
+NAME = "pod-group.scheduling.sigs.k8s.io/name"
+MIN_AVAILABLE = "pod-group.scheduling.sigs.k8s.io/min-available"
+_API_GROUPS = {
+    "scheduling.x-k8s.io/pod-group": "scheduling.x-k8s.io",
+    "pod-group.scheduling.sigs.k8s.io": "scheduling.sigs.k8s.io",
+}
+"""By the label that names a PodGroup."""
+LABELS = (*_API_GROUPS, NAME, MIN_AVAILABLE)
+POD_GROUPS = {
+    label: Watch(
+        "PodGroup",
+        f"{group}/v1alpha1",
+        fields=("metadata.creationTimestamp", "spec"),
+        optional=True,
+        alias=f"PodGroup.{group}",
+    )
+    for label, group in _API_GROUPS.items()
+}
+_LONGEST_WAIT = 900
+
+
+class Gang(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"gang {self.namespace}/{self.name}"
+
+
+class Spec(NamedTuple):
+    min_member: int
+    min_resources: Mapping[str, int]
+    timeout: int
+    """0 leaves it to the plugin's argument."""
+    created: str
+
+
+def gang_of(pod: PodInfo) -> Gang | None:
+    for label in LABELS[:-1]:
+        if name := pod.labels.get(label):
+            return Gang(pod.namespace, name)
+    return None
+
+
+def spec_of(pod: Pod, cluster: Cluster) -> Spec | Status | None:
+    """A status says why there is no telling. None is for a pod with no gang."""
+    for label, watch in POD_GROUPS.items():
+        if name := pod.labels.get(label):
+            return _named_spec(cluster, watch, pod.namespace, name)
+    name, size = pod.labels.get(NAME), pod.labels.get(MIN_AVAILABLE)
+    if name is None and size is None:
+        return None
+    if not name:
+        return Status.unresolvable(f"a member of a gang needs the gang's name in the label {NAME}")
+    if size is None:
+        return Status.unresolvable(f"a member of a gang needs the label {MIN_AVAILABLE}")
+    if not (size.isascii() and size.isdecimal() and len(size) < 64 and int(size) > 0):
+        return Status.unresolvable(f"the label {MIN_AVAILABLE} must be a whole number from 1 up, not {size!r}")
+    return Spec(int(size), {}, 0, _created(pod.raw))
+
+
+def _named_spec(cluster: Cluster, own: Watch, namespace: str, name: str) -> Spec | Status:
+    for watch in (own, *POD_GROUPS.values()):
+        # A manifest may leave the default namespace out.
+        for where in (namespace, "") if namespace == "default" else (namespace,):
+            if group := cluster.get(watch.alias, name, where):
+                try:
+                    return _read(group)
+                except InputError as error:
+                    return Status.unresolvable(f"PodGroup {namespace}/{name} is invalid: {error}")
+    if reason := cluster.unavailable(own.alias):
+        return Status.unresolvable(f"the pod waits for PodGroup {namespace}/{name}, but {reason}")
+    return Status.unresolvable(f"the pod waits for PodGroup {namespace}/{name}, which does not exist")
+
+
+def _read(group: KubeObject) -> Spec:
+    spec = _mapping(group.raw.get("spec"), "spec")
+    resources = {
+        name: math.ceil(parse_quantity(str(amount)) * (1000 if name == "cpu" else 1))
+        for name, amount in _mapping(spec.get("minResources"), "minResources").items()
+    }
+    timeout = min(_count(spec, "scheduleTimeoutSeconds"), _LONGEST_WAIT)
+    return Spec(_count(spec, "minMember") or 1, resources, timeout, _created(group.raw))
+
+
+def _mapping(value: object, field: str) -> Mapping[str, Any]:
+    if not isinstance(value, dict | None):
+        raise InputError(f"{field} must be a mapping, not {value!r}")
+    return value or {}
+
+
+def _count(spec: Mapping[str, Any], field: str) -> int:
+    if (value := spec.get(field)) is not None and (type(value) is not int or value < 0):
+        raise InputError(f"{field} must be a whole number, not {value!r}")
+    return value or 0
+
+
+def _created(raw: Mapping[str, Any]) -> str:
+    """What has no time yet sorts after all that has."""
+    return str((raw.get("metadata") or {}).get("creationTimestamp") or "~")
