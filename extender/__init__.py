@@ -20,6 +20,7 @@ from extender.model.resources import Resources
 from extender.model.selectors import Requirement, Selector
 from extender.model.spread import SpreadConstraint
 from extender.model.taints import Taint, Toleration
+from extender.model.volumes import Volume
 
 __all__ = [
     "Action",
@@ -59,6 +60,7 @@ __all__ = [
     "Tally",
     "Toleration",
     "Topology",
+    "Volume",
     "WaitingPod",
     "Watch",
     "column",

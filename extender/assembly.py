@@ -24,6 +24,7 @@ from extender.plugins import DefaultPreemption, NodeResourcesFit
 from extender.plugins.defaultpreemption.budgets import BUDGETS
 from extender.plugins.defaultpreemption.plugin import needed_victims
 from extender.plugins.registry import BUILT_IN, DEFAULT_WEIGHTS, UNAVAILABLE
+from extender.plugins.volumes.base import VolumePlugin
 from extender.schedconfig.profiles import PluginEntry, ProfileConfig, parse_profiles, read_profiles
 
 __all__ = ["open_engine"]
@@ -86,7 +87,15 @@ def extender_profiles(profile: Path | None, plugins: Sequence[PluginSpec], decid
 def stock_profile(profile: Path | None) -> Profile:
     """Our port of what kube-scheduler runs before it asks an extender."""
     config = ProfileConfig(ignored_resources=profile_configs(profile)[0].ignored_resources)
-    return build_profiles([config], (), STANDALONE)[0]
+    return lenient(build_profiles([config], (), STANDALONE))[0]
+
+
+def lenient(profiles: Sequence[Profile]) -> Sequence[Profile]:
+    """Have the volume plugins pass the pods that they cannot check for want of a storage kind."""
+    for plugin in (plugin for profile in profiles for plugin in profile.plugins):
+        if isinstance(plugin, VolumePlugin):
+            plugin.lenient = True
+    return profiles
 
 
 def recorded_watches(profiles: Sequence[Profile]) -> list[Watch]:

@@ -18,6 +18,13 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  # The volume plugins. Without these two rules, pods with claims stay pending.
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
   # Binding a pod, and saying what became of it.
   - apiGroups: [""]
     resources: [pods/binding]

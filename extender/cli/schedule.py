@@ -28,7 +28,7 @@ from extender.service.settings import DEFAULT_SCHEDULER_NAME, ScheduleSettings
 )
 @plugin_options
 @click.option("--extenders", is_flag=True, help="Ask the HTTP extenders that the --profile file lists.")
-@click.option("--ignore-unported", is_flag=True, help="Place pods with volume or resource claims as if they had none.")
+@click.option("--ignore-unported", is_flag=True, help="Place pods as if they had no claims that cannot be checked.")
 @click.option("--leader-elect/--no-leader-elect", default=True, help="Schedule only while holding the lease.")
 @click.option("--lease", metavar="NAMESPACE/NAME", help="The lease.  [default: kube-system/ and the scheduler's name]")
 @click.option(

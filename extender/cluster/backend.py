@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from extender.cluster.cache import Cache
+from extender.model.objects import KubeObject
 from extender.model.pod import Pod, PodInfo
 
 
@@ -39,6 +40,8 @@ class Backend(Protocol):
 
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> PodInfo:
         """Returns the patched pod."""
+
+    def patch_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> None: ...
 
     def evict(self, pod: PodInfo) -> None: ...
 

@@ -97,6 +97,8 @@ class Cache:
         """Why each optional kind that cannot be read cannot."""
         self.on_available: Callable[[], None] = lambda: None
         """Called under the lock when one can be read after all, which no object's event need show."""
+        self._reported: dict[tuple[str, Hashable], KubeObject] = {}
+        """The objects that an assumed version stands in for."""
         self._nodes: dict[str, Node] = {}
         self._borrowed: dict[str, Node] = {}
         self._objects: dict[str, ObjectsByNamespace] = {kind: {} for kind in needs.watches.keys() - {"Node", "Pod"}}
@@ -131,7 +133,10 @@ class Cache:
                 self._show(item.name)
             else:
                 group = self._objects[kind].setdefault(item.namespace, {})
-                old, group[item.name] = group.get(item.name), item
+                if (reported := self._reported.get((kind, key_of(item)))) == item:
+                    return  # It is only listed again, so the assumption stands.
+                self._reported.pop((kind, key_of(item)), None)
+                old, group[item.name] = reported or group.get(item.name), item
             self._announce(kind, old, item)
 
     def remove(self, kind: str, key: Any) -> None:
@@ -148,9 +153,22 @@ class Cache:
                 namespace, name = key
                 group = self._objects[kind].get(namespace, {})
                 old = group.pop(name, None)
+                self._reported.pop((kind, key), None)
                 if not group:
                     self._objects[kind].pop(namespace, None)
             self._announce(kind, old, None)
+
+    def assume(self, kind: str, item: KubeObject) -> None:
+        """Show this version of an object until it is forgotten, or the cluster reports another."""
+        with self.lock:
+            if shown := self.view.get(kind, item.name, item.namespace):
+                self._reported.setdefault((kind, key_of(item)), shown)
+                self._objects[kind][item.namespace][item.name] = item
+
+    def forget(self, kind: str, item: KubeObject) -> None:
+        with self.lock:
+            if self.view.get(kind, item.name, item.namespace) is item and (kind, key_of(item)) in self._reported:
+                self.put(kind, self._reported.pop((kind, key_of(item))))
 
     def keys(self, kind: str) -> set[Hashable]:
         """What the cluster has reported of a kind, so that a new list can tell what has gone."""

@@ -12,6 +12,7 @@ from extender.cluster.cache import Cache, key_of
 from extender.cluster.manifests import Manifest
 from extender.errors import ClusterError, InputError, blaming
 from extender.model.frozen import FrozenDict
+from extender.model.objects import KubeObject
 from extender.model.pod import Pod, PodInfo, decode_pod, derived_uid
 
 log = logging.getLogger(__name__)
@@ -124,6 +125,12 @@ class MemoryCluster:
             self._store(current)
             return current
 
+    def patch_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> None:
+        with self.cache.lock:
+            if (current := self.cache.view.get(kind, target.name, target.namespace)) is None:
+                raise ClusterError(f"{kind} {target.name} is not in the cluster", 404)
+            self.cache.put(kind, patched(current, patch))
+
     def evict(self, pod: PodInfo) -> None:
         with self.cache.lock:
             if (known := self._pods.get(str(pod))) and known.uid == pod.uid:
@@ -159,6 +166,11 @@ class MemoryCluster:
         if pod.node_name and pod.annotations:
             pod = pod.placed_on(pod.node_name, self.cache.needs.pod_annotations)
         self.cache.put("Pod", pod)
+
+
+def patched(target: KubeObject, patch: Mapping[str, Any]) -> KubeObject:
+    labels = merge_patch(target.labels, (patch.get("metadata") or {}).get("labels", {})) or {}
+    return KubeObject(target.name, target.namespace, FrozenDict(labels), merge_patch(target.raw, patch))
 
 
 def merge_patch(target: Any, patch: Any) -> Any:

@@ -26,10 +26,7 @@ _NOT_VALIDATED = ("minDomains", "nodeAffinityPolicy", "nodeTaintsPolicy")
 """Our port refuses wrong values of these, and kube-scheduler does not look."""
 _UNPORTED_POINTS = {
     "DynamicResources": ("preEnqueue", "preFilter", "filter", "postFilter", "reserve", "preBind"),
-    "NodeVolumeLimits": ("preFilter", "filter"),
     "VolumeBinding": ("preFilter", "filter", "preScore", "score", "reserve", "preBind"),
-    "VolumeRestrictions": ("preFilter", "filter"),
-    "VolumeZone": ("preFilter", "filter"),
 }
 
 

@@ -25,7 +25,7 @@ class ActiveCycle(Cycle):
         super().__init__(pod, engine.cache.view, CycleState(), record)
         self.engine = engine
         self.cache = engine.cache
-        self.profile = profile
+        self.profile = profile if pod.volumes else profile.without_volumes
         self.pre_filtered: dict[Plugin, Status | PreFilterResult] = {}
         self.not_scoring: set[Plugin] = set()
         """The plugins that skipped in pre_score."""

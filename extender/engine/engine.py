@@ -37,7 +37,7 @@ class Engine:
         """Cuts the victims of a post_filter plugin down to those that DefaultPreemption would allow."""
         self.handle = EngineHandle(self)
         self._started: list[Plugin] = []
-        self._stopping = False
+        self.stopping = False
         self.cache.listeners.append(self._on_change)
         self.cache.on_available = lambda: self.handle.activate(list(self.cache.pods.pending.values()))
 
@@ -62,7 +62,7 @@ class Engine:
     def drain(self) -> None:
         """Reject the pods that are waiting, and take no new ones."""
         with self.cache.lock:
-            self._stopping = True
+            self.stopping = True
             for binding in list(self.bindings.values()):
                 if binding.wait is not None:
                     binding.wait.reject("", _STOPPING)
@@ -78,7 +78,7 @@ class Engine:
 
     def unready(self) -> str:
         """Why no decision can be made now; empty when one can."""
-        return _STOPPING if self._stopping else self.backend.unready()
+        return _STOPPING if self.stopping else self.backend.unready()
 
     def profile_for(self, pod: Pod) -> Profile:
         if len(self.profiles) == 1:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from extender.cluster.memory import patched
 from extender.engine.cycle import ActiveCycle
 from extender.engine.filtering import review_victims
 from extender.engine.guard import AttemptError
@@ -15,10 +16,13 @@ from extender.engine.waiting_pods import Wait
 from extender.framework.cycle import Cycle
 from extender.framework.status import Status
 from extender.model.node import Node
+from extender.model.objects import KubeObject
 from extender.model.pod import Pod, PodInfo
 
 if TYPE_CHECKING:
     from extender.engine.engine import Engine
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 class EngineHandle:
@@ -43,6 +47,27 @@ class EngineHandle:
 
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> None:
         self._amend(self._engine.backend.patch_pod(pod, patch))
+
+    def patch_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> None:
+        self._engine.backend.patch_object(kind, target, patch)
+
+    def assume_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> KubeObject:
+        self._cache.assume(kind, assumed := patched(target, patch))
+        return assumed
+
+    def forget_object(self, kind: str, assumed: KubeObject) -> None:
+        self._cache.forget(kind, assumed)
+
+    def wait_until(self, cycle: Cycle, condition: Callable[[], bool], seconds: float) -> bool:
+        binding, deadline, pause = self._engine.bindings.get(cycle.pod.uid), self.now() + seconds, _FIRST_PAUSE
+        while binding and not self._engine.stopping:
+            with self._cache.lock:
+                if condition() or not self._engine.backend.live:
+                    return True
+            if (left := deadline - self.now()) <= 0 or binding.ended.wait(min(pause, left)):
+                break
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        return False
 
     def evict(self, pod: PodInfo, *, preempted_by: Pod | None = None) -> None:
         if preempted_by is None:

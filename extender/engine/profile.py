@@ -40,6 +40,11 @@ class Profile:
         return any(map(reads_placed_pods, self.plugins))
 
     @cached_property
+    def without_volumes(self) -> "Profile":
+        at = {hook: [each for each in plugins if not each.volumes_only] for hook, plugins in self.at.items()}
+        return self if at == self.at else replace(self, at=at)
+
+    @cached_property
     def bind_hooks(self) -> list[str]:
         """Those from reserve on, as `Plugin.hook`. Behind kube-scheduler they need a bind call."""
         return [
@@ -75,7 +80,7 @@ class _Builder:
     def build(self, base: Sequence[PluginEntry], added: Sequence[PluginEntry]) -> Profile:
         # Files and modules are loaded first, so that any other entry can name their classes.
         extra = self._named(added)
-        enabled = {point: self._named(self._ported(each.enabled)) for point, each in self._config.points.items()}
+        enabled = {point: self._named(self._ported(point, each.enabled)) for point, each in self._config.points.items()}
         common = self._multi_point(self._named(base), enabled.get(MULTI_POINT, {}), extra)
         entries = {hook: self._at_point(point, common, enabled.get(point, {})) for point, hook in POINTS.items()}
         names = dict.fromkeys([*common, *(name for at_point in entries.values() for name in at_point)])
@@ -85,10 +90,12 @@ class _Builder:
         weights = {name: entry.weight or 1 for name, entry in entries["score"].items()}
         return Profile(self._config.scheduler_name, list(plugins.values()), at, weights)
 
-    def _ported(self, entries: Sequence[PluginEntry]) -> Iterator[PluginEntry]:
+    def _ported(self, point: str, entries: Sequence[PluginEntry]) -> Iterator[PluginEntry]:
         for entry in entries:
             if entry.name in self._catalog.unavailable and entry.name not in self._catalog.names:
                 log.warning("%s: %s is skipped: %s", entry.origin, entry.name, self._catalog.unavailable[entry.name])
+            elif entry.name == "VolumeBinding" and point in ("preScore", "score"):
+                log.warning("%s: skipped: VolumeBinding's score by storage capacity is not ported", entry.origin)
             else:
                 yield entry
 

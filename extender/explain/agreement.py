@@ -9,7 +9,8 @@ from extender.model.pod import Pod
 from extender.text import number, shortened, some
 
 _FIT_ERROR = re.compile(
-    r"\d+/(\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims|still not schedulable).*)?", re.DOTALL
+    r"\d+/(\d+) nodes are available: (.*?)\.(?: (?:preemption:|no new claims|still not schedulable|not found$).*)?",
+    re.DOTALL,
 )
 _TAINT = re.compile(r"(?<=had untolerated taint) \{.*\}")
 _CAUSES = "Its configuration may differ, a plugin or an extender that we do not run may count"

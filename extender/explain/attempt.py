@@ -14,7 +14,6 @@ from extender.explain.reconstruction import Rerun
 from extender.explain.verdict import verdict_of, verdict_without_calls, winner_of
 from extender.framework.records import Note, SchedulerRecord
 from extender.model.pod import Pod
-from extender.scheduler.unported import unported_needs
 
 
 def explain_without_calls(rerun: Rerun, real: Pod) -> Explanation:
@@ -107,6 +106,6 @@ def _add_reconstruction(found: Explanation, funnel: Funnel, rerun: Rerun, real: 
     found.winner = winner_of(found)
     problems = list(disagreements(found, funnel.wrongly_rejected))
     found.reconstruction.agrees = not problems if problems or found.calls or condition or found.chosen else None
-    found.warnings += [*problems, *(f"Left out of the reconstruction: {each}." for each in unported_needs(rerun.pod))]
+    found.warnings += [*problems, *(f"Left out of the reconstruction: {each}." for each in rerun.left_out)]
     if rerun.is_current and rerun.pod.node_name:
         found.caveats.append("This is the cluster as it is now, without the pod, and not as it was for its scheduler.")

@@ -16,7 +16,7 @@ from extender.model.pod import decode_pod
 
 def explain_live(client: ApiClient, namespace: str, name: str, node: str, scheduler_config: Path | None) -> Explanation:
     profiles = assembly.build_profiles(assembly.profile_configs(scheduler_config), (), assembly.STANDALONE)
-    engine = assembly.make_engine(profiles, (), watch_pods=True)
+    engine = assembly.make_engine(assembly.lenient(profiles), (), watch_pods=True)
     cache, lacking = engine.cache, []
     try:
         pod = decode_pod(client.call("GET", pod_path(namespace, name)))

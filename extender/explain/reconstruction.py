@@ -14,7 +14,9 @@ from extender.explain.details import Details
 from extender.explain.waiting import waits_for
 from extender.framework.records import ScoreRecord
 from extender.model.pod import Pod
+from extender.plugins.volumes.storage import WATCHES
 from extender.scheduler.failures import FitError
+from extender.scheduler.unported import unchecked_claims, unported_needs
 
 _NO_NODES = "no nodes available to schedule pods"
 
@@ -50,6 +52,10 @@ class Rerun:
                 self.waiting = waits_for(engine, pod, fits=bool(len(contenders)), asked=scored is not None)
         except AttemptError as error:
             raise InputError(f"kube-scheduler's plugins cannot be run for pod {pod}: {error}") from None
+        cache = engine.cache
+        unread = [kind for kind in WATCHES if kind in cache.unavailable or kind not in cache.needs.watches]
+        reason = f"{unread[0]} objects were not read" if unread else ""
+        self.left_out = unported_needs(pod) + unchecked_claims(pod, reason)
         self.fits = len(feasible)
         self.message = str(FitError.of(cycle, self.filtered, after)) if len(nodes) else _NO_NODES
         if self.fits:

@@ -14,7 +14,7 @@ from extender.errors import InputError, suggestion
 from extender.model.duration import parse_duration
 
 REQUIRED: Any = dataclasses.MISSING
-_NOT_ARGUMENTS = frozenset({"handle", "name", "pod_annotations", "reads_pods", "watches"})
+_NOT_ARGUMENTS = frozenset({"handle", "name", "pod_annotations", "reads_pods", "volumes_only", "watches"})
 
 
 class Argument(NamedTuple):

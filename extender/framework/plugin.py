@@ -43,6 +43,8 @@ class Plugin:
     """The annotations of placed pods that it reads."""
     watches: ClassVar[Collection[str | Watch]] = ()
     """The kinds besides nodes and pods that it reads."""
+    volumes_only: ClassVar[bool] = False
+    """Whether to leave out its hooks from `pre_filter` on for a pod with no `volumes`, which then pays nothing."""
 
     handle: Handle
     """Set just before `start`."""

@@ -67,6 +67,24 @@ class Handle(Protocol):
     def patch_pod(self, pod: PodInfo, patch: Mapping[str, Any]) -> None:
         """Apply a JSON merge patch to this pod, and never to a later one of the same name."""
 
+    def patch_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> None:
+        """Apply a JSON merge patch to an object of a watched kind.
+
+        If the watch keeps `metadata.resourceVersion`, a live cluster refuses the patch once the object has changed.
+        """
+
+    def assume_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> KubeObject:
+        """For `reserve`: all plugins see the patched object, which is returned, until the cluster reports a change."""
+
+    def forget_object(self, kind: str, assumed: KubeObject) -> None:
+        """For `unreserve`: undo `assume_object`, unless a later version has come."""
+
+    def wait_until(self, cycle: "Cycle", condition: Callable[[], bool], seconds: float) -> bool:
+        """For `pre_bind`: wait for the cluster to answer a write. False if the time or the attempt ends first.
+
+        The condition runs like a hook up to `permit`. In memory nothing would answer later, so it is true at once.
+        """
+
     def evict(self, pod: PodInfo, *, preempted_by: Pod | None = None) -> None:
         """Evict a pod. On a live cluster a disruption budget can refuse.
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import msgspec
 
@@ -12,6 +13,7 @@ from extender.errors import ClusterError, InputError
 from extender.framework.records import ClusterRecord
 from extender.history.reader import History, NoHistory
 from extender.model import schema
+from extender.model.objects import KubeObject
 from extender.model.pod import Pod, PodInfo
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,9 @@ class RecordedCluster(MemoryCluster):
 
     def bind(self, pod: Pod, node_name: str, annotations: Mapping[str, str]) -> None:
         pass
+
+    def patch_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> None:
+        self.cache.forget(kind, target)
 
     def _current(self, pod: PodInfo) -> PodInfo:
         return pod

@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from extender.cluster.cache import Cache
 from extender.errors import ClusterError, InputError
 from extender.kube.client import ApiClient, Inconclusive, patiently
 from extender.kube.events import CONFLICT, NOT_FOUND, create_event, pod_path, set_condition
 from extender.kube.informer import Informer, Journal
 from extender.model.duration import format_duration
+from extender.model.objects import KubeObject
 from extender.model.pod import Pod, PodInfo, decode_pod
 
 _LEAST_MAX_AGE = 2.0
@@ -111,6 +114,20 @@ class LiveCluster:
         # A UID cannot change, so the API server refuses this patch for a later pod of the same name.
         guarded = {**patch, "metadata": {**(patch.get("metadata") or {}), "uid": pod.uid}}
         return decode_pod(self.client.call("PATCH", pod_path(pod.namespace, pod.name), guarded))
+
+    def patch_object(self, kind: str, target: KubeObject, patch: Mapping[str, Any]) -> None:
+        version = (target.raw.get("metadata") or {}).get("resourceVersion")
+        guarded = dict(patch)
+        if version:
+            guarded["metadata"] = {**(patch.get("metadata") or {}), "resourceVersion": version}
+
+        within = msgspec.structs.replace(self.cache.needs.watches[kind], namespace=target.namespace)
+
+        def send() -> None:
+            self._check_fence()
+            self.client.call("PATCH", f"{within.path}/{target.name}", guarded)
+
+        patiently(send, _BIND_PATIENCE_SECONDS)
 
     def evict(self, pod: PodInfo) -> None:
         eviction = {

@@ -1,8 +1,8 @@
 """Objects of the other kinds that plugins may watch."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,10 +17,15 @@ _API_VERSIONS = {
     "batch/v1": "Job",
     "policy/v1": "PodDisruptionBudget",
     "scheduling.k8s.io/v1": "PriorityClass",
-    "storage.k8s.io/v1": "CSINode StorageClass",
+    "storage.k8s.io/v1": "CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment",
 }
 _KNOWN_KINDS = {kind: version for version, kinds in _API_VERSIONS.items() for kind in kinds.split()}
-_CLUSTER_SCOPED = {"CSINode", "Namespace", "Node", "PersistentVolume", "PriorityClass", "StorageClass"}
+_CLUSTER_SCOPED = {
+    *("Namespace", "Node", "PriorityClass"),
+    *("CSIDriver", "CSINode", "PersistentVolume", "StorageClass", "VolumeAttachment"),
+}
+
+T = TypeVar("T")
 
 
 class Watch(Value, frozen=True):
@@ -89,7 +94,7 @@ def _label_query(selector: Selector) -> str:
     return ",".join(forms[each.operator].format(each.key, ",".join(each.values)) for each in selector.requirements)
 
 
-class KubeObject(Value, frozen=True):
+class KubeObject(Value, frozen=True, dict=True):
     """A Service, a ReplicaSet or any other watched object. `namespace` is empty for a cluster-wide one."""
 
     name: str
@@ -97,6 +102,17 @@ class KubeObject(Value, frozen=True):
     labels: Mapping[str, str]
     raw: Mapping[str, Any]
     """The object as JSON values, cut down to the watched fields. It is shared: do not change it."""
+
+    def read(self, reader: "Callable[[KubeObject], T]") -> T:
+        """What a pure function makes of this version, worked out once. Its ValueError becomes an InputError."""
+        try:
+            known: T = self.__dict__[reader]  # type: ignore[index]
+        except KeyError:
+            try:
+                known = self.__dict__[reader] = reader(self)  # type: ignore[index]
+            except ValueError as error:
+                raise InputError(f"{self.namespace}/{self.name}: {error}".removeprefix("/")) from None
+        return known
 
 
 def decode_object(json: bytes | msgspec.Raw, watch: Watch) -> KubeObject:
@@ -109,7 +125,7 @@ def decode_object(json: bytes | msgspec.Raw, watch: Watch) -> KubeObject:
         labels = {**labels, "kubernetes.io/metadata.name": metadata.name}  # as the API server does
     return KubeObject(
         name=metadata.name,
-        namespace=shared(metadata.namespace or ("default" if namespaced else "")),
+        namespace="" if watch.kind in _CLUSTER_SCOPED else shared(metadata.namespace or "default" * namespaced),
         labels=shared_labels(labels),
         raw=_pruned(raw, [field.split(".") for field in watch.fields]) if watch.fields else raw,
     )

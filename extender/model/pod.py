@@ -17,6 +17,7 @@ from extender.model.resources import NO_RESOURCES, Resources, read_requests
 from extender.model.selectors import Selector
 from extender.model.spread import SpreadConstraint, read_constraint
 from extender.model.taints import Toleration
+from extender.model.volumes import Volume, read_volumes
 
 _NO_SPEC, _NO_STATUS = schema.PodSpec(), schema.PodStatus()
 
@@ -59,6 +60,8 @@ class PodInfo(Value, frozen=True, gc=False, kw_only=True):
     finished: bool
     defect: str
     """What could not be read and was left out. A pod with a defect is counted where it is, but not scheduled."""
+    volumes: tuple[Volume, ...] = ()
+    """Its claims and inline disks."""
 
     def placed_on(self, node_name: str, annotations: Collection[str] = ()) -> "PodInfo":
         """The slim form of this pod on a node, keeping the named annotations."""
@@ -224,6 +227,7 @@ def _slim_fields(part: schema.Pod) -> dict[str, Any]:
         "preempted": metadata.deletion_timestamp is not None and _is_victim(status),
         "finished": status.phase in ("Succeeded", "Failed"),
         "defect": defect,
+        "volumes": read_volumes(spec.volumes, metadata.name) if spec.volumes else (),
     }
 
 

@@ -137,6 +137,30 @@ class SchedulingGate(Partial, frozen=True):
     name: str = ""
 
 
+class VolumeSource(Partial, frozen=True):
+    claim_name: str = ""
+    volume_id: str = msgspec.field(default="", name="volumeID")
+    pd_name: str = ""
+    disk_uri: str = msgspec.field(default="", name="diskURI")
+    iqn: str = ""
+    pool: str | None = None
+    image: str = ""
+    monitors: tuple[str, ...] | None = None
+    read_only: bool | None = None
+
+
+class Volume(Partial, frozen=True):
+    name: str = ""
+    persistent_volume_claim: VolumeSource | None = None
+    ephemeral: VolumeSource | None = None
+    aws_elastic_block_store: VolumeSource | None = None
+    gce_persistent_disk: VolumeSource | None = None
+    azure_disk: VolumeSource | None = None
+    cinder: VolumeSource | None = None
+    iscsi: VolumeSource | None = None
+    rbd: VolumeSource | None = None
+
+
 class PodSpec(Partial, frozen=True):
     node_name: str | None = None
     scheduler_name: str | None = None
@@ -151,6 +175,7 @@ class PodSpec(Partial, frozen=True):
     tolerations: list[Toleration] | None = None
     topology_spread_constraints: list[SpreadConstraint] | None = None
     scheduling_gates: list[SchedulingGate] | None = None
+    volumes: list[Volume] | None = None
 
 
 class Condition(Partial, frozen=True):

@@ -14,6 +14,7 @@ from extender.plugins.podtopologyspread import PodTopologySpread
 from extender.plugins.prioritysort import PrioritySort
 from extender.plugins.schedulinggates import SchedulingGates
 from extender.plugins.tainttoleration import TaintToleration
+from extender.plugins.volumes import NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone
 
 __all__ = [
     "Coscheduling",
@@ -27,8 +28,12 @@ __all__ = [
     "NodeResourcesBalancedAllocation",
     "NodeResourcesFit",
     "NodeUnschedulable",
+    "NodeVolumeLimits",
     "PodTopologySpread",
     "PrioritySort",
     "SchedulingGates",
     "TaintToleration",
+    "VolumeBinding",
+    "VolumeRestrictions",
+    "VolumeZone",
 ]

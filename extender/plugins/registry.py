@@ -11,6 +11,10 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
     plugins.NodeAffinity: 2,
     plugins.NodePorts: 0,
     plugins.NodeResourcesFit: 1,
+    plugins.VolumeRestrictions: 0,
+    plugins.NodeVolumeLimits: 0,
+    plugins.VolumeBinding: 0,
+    plugins.VolumeZone: 0,
     plugins.PodTopologySpread: 2,
     plugins.InterPodAffinity: 2,
     plugins.DefaultPreemption: 0,
@@ -23,9 +27,6 @@ DEFAULT_WEIGHTS: dict[type[Plugin], int] = {
 BUILT_IN = {plugin.name: plugin for plugin in DEFAULT_WEIGHTS} | {plugins.Coscheduling.name: plugins.Coscheduling}
 
 UNAVAILABLE = dict.fromkeys(
-    (
-        *("VolumeRestrictions", "NodeVolumeLimits", "VolumeBinding", "VolumeZone"),
-        *("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "DynamicResources"),
-    ),
+    ("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "DynamicResources"),
     "it is not ported to Python, so only kube-scheduler can run it",
 )

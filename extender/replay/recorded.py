@@ -50,7 +50,8 @@ class Candidate:
         if mode != _Mode.SCHEDULE:
             return assembly.extender_profiles(self.profile, self.plugins, mode == _Mode.DECIDE)
         plugins: list[assembly.PluginSpec] = [*self.plugins, *[UnportedPlugins] * (not self.ignore_unported)]
-        return assembly.build_profiles(assembly.profile_configs(self.profile), plugins, assembly.STANDALONE)
+        built = assembly.build_profiles(assembly.profile_configs(self.profile), plugins, assembly.STANDALONE)
+        return list(assembly.lenient(built)) if self.ignore_unported else built
 
 
 class RecordedPlugins(ExitStack):

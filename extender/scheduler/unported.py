@@ -14,10 +14,6 @@ from extender.model.pod import Pod
 
 log = logging.getLogger(__name__)
 
-_VOLUME_PLUGINS = {
-    **dict.fromkeys(("persistentVolumeClaim", "ephemeral"), "VolumeBinding"),
-    **dict.fromkeys(("awsElasticBlockStore", "gcePersistentDisk", "iscsi", "rbd"), "VolumeRestrictions"),
-}
 _DEVICE_CLASS = "deviceclass.resource.kubernetes.io/"
 
 
@@ -34,12 +30,18 @@ def unported_needs(pod: Pod, device_resources: Container[str] = ()) -> list[str]
     return [f"{part} needs {plugin}, which is not ported to kube-extender" for plugin, part in parts.items()]
 
 
+def unchecked_claims(pod: Pod, reason: str) -> list[str]:
+    """The same for its first claim, if there is a `reason` why the volume plugins pass over claims."""
+    return [
+        f"volume {volume.get('name')} ({source}) needs VolumeBinding, but {reason}"
+        for volume in (pod.raw["spec"]["volumes"] if reason and pod.volumes else ())
+        for source in ("persistentVolumeClaim", "ephemeral")
+        if volume.get(source) is not None
+    ][:1]
+
+
 def _needs(pod: Pod, device_resources: Container[str]) -> Iterator[tuple[str, str]]:
     spec = pod.raw.get("spec") or {}
-    for volume in _objects(spec.get("volumes")):
-        for source, plugin in _VOLUME_PLUGINS.items():
-            if volume.get(source) is not None:
-                yield f"volume {volume.get('name')} ({source})", plugin
     for claim in _objects(spec.get("resourceClaims")):
         yield f"resource claim {claim.get('name')}", "DynamicResources"
     for name, amount in pod.requests.items():
@@ -58,7 +60,7 @@ def _needs(pod: Pod, device_resources: Container[str]) -> Iterator[tuple[str, st
 
 
 class UnportedPlugins(Plugin):
-    """Keeps a pod pending rather than place it without the volumes, devices, gang or node features that it needs."""
+    """Keeps a pod pending rather than place it without the devices, gang or node features that it needs."""
 
     def events_to_register(self) -> list[ClusterEvent]:
         return []  # These parts of a pod never change.

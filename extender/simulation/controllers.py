@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from extender.cluster.admission import Admission
-from extender.cluster.manifests import Manifest
+from extender.cluster.manifests import Json, Manifest
 from extender.errors import InputError, blaming
 from extender.model import schema
 from extender.model.pod import PodInfo
@@ -67,6 +67,12 @@ class Controllers:
 
     def workload_of(self, pod: PodInfo) -> str:
         return str(self._by_pod.get(pod.uid, ""))
+
+    def claim_templates(self, pod: PodInfo) -> tuple[list[Json], str]:
+        """With the origin of what made the pod."""
+        if (workload := self._by_pod.get(pod.uid)) is None:
+            return [], f"Pod {pod}"
+        return workload.entry.raw["spec"].get("volumeClaimTemplates") or [], workload.entry.manifest.origin
 
     def replica_sets(self) -> Iterator[Manifest]:
         """Those that the input lacks."""

@@ -14,9 +14,10 @@ from typing import TypeVar
 import msgspec
 
 from extender.cluster.manifests import Json, Manifest
+from extender.cluster.memory import merge_patch
 from extender.errors import ClusterError, InputError, blaming, suggestion
 from extender.kube.client import ApiClient
-from extender.kube.informer import list_pages
+from extender.kube.informer import list_pages, unavailability
 from extender.model import schema
 from extender.model.objects import Watch
 
@@ -26,12 +27,13 @@ T = TypeVar("T")
 
 _CLUSTER_WIDE = (
     *map(Watch, ("Node", "Namespace", "PriorityClass")),
+    *map(Watch, ("PersistentVolume", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment")),
     Watch("RuntimeClass", "node.k8s.io/v1"),
     Watch("DeviceClass", "resource.k8s.io/v1"),
 )
 _NAMESPACED = (
     *map(Watch, ("Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")),
-    Watch("PodDisruptionBudget"),
+    *map(Watch, ("PodDisruptionBudget", "PersistentVolumeClaim", "CSIStorageCapacity")),
     Watch("LimitRange", "v1"),
 )
 KINDS = {watch.kind: watch for watch in (*_CLUSTER_WIDE, *_NAMESPACED)}
@@ -162,7 +164,9 @@ def _misspelt(kind: str) -> str:
 
 
 def _applied(entry: StoredObject, earlier: StoredObject) -> Manifest:
-    """Applying a manifest leaves alone a node's capacity, a Job's progress, and replicas that it does not set."""
+    """Applying a manifest leaves alone a node's capacity, a Job's progress, a binding, and unset replicas."""
+    if entry.manifest.kind in ("PersistentVolume", "PersistentVolumeClaim"):
+        return rewritten(entry.manifest, merge_patch(earlier.raw, entry.raw))
     if entry.manifest.kind in ("Node", "Job") and not entry.raw.get("status"):
         entry.raw["status"] = earlier.raw.get("status")
     spec, before = entry.raw.get("spec"), earlier.raw.get("spec")
@@ -195,7 +199,7 @@ def generated_names(prefix: str) -> Iterator[str]:
     return (prefix + suffix_from(f"{prefix}{number}".encode(), 5) for number in count())
 
 
-def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Iterator[Manifest]:
+def read_snapshot(client: ApiClient, watches: Iterable[Watch], unavailable: dict[str, str]) -> Iterator[Manifest]:
     """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable."""
     missing = []
     for watch in (KINDS | {watch.key: watch for watch in watches if watch.kind not in KINDS}).values():
@@ -207,6 +211,7 @@ def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Iterator[Manif
                 raise InputError(f"the cluster's {kind} objects cannot be listed: {error}") from None
             if error.status != _NOT_FOUND or not (watch.optional or kind == "DeviceClass"):  # It is new in 1.34.
                 missing.append(kind)
+            unavailable[watch.key] = unavailability(watch, error)
         else:
             yield from (Manifest(watch.group_version, kind, item, f"{client.server}: {kind}") for item in items)
     if missing:

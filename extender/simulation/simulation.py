@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from extender.assembly import make_engine
+from extender.assembly import lenient, make_engine
 from extender.cluster.admission import Admission
 from extender.cluster.cache import Needs
 from extender.cluster.manifests import Manifest
@@ -13,11 +13,13 @@ from extender.engine.profile import Profile
 from extender.kube.client import ApiClient
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo
+from extender.plugins.volumes.storage import WATCHES
 from extender.scheduler import Failure, Observer, Recording, Scheduler
 from extender.scheduler.extenders import Extenders
 from extender.simulation.controllers import Budget, Controllers
 from extender.simulation.initial_state import InitialState
 from extender.simulation.objects import KINDS, Objects, read_snapshot
+from extender.simulation.storage import Storage
 from extender.simulation.warnings import warn_of_doubts
 
 _UNDECIDED = "it was still waiting when nothing more could happen"
@@ -74,7 +76,10 @@ class Simulation(Observer):
     def __init__(self, profiles: Sequence[Profile], files: Iterable[Manifest], client: ApiClient | None = None) -> None:
         needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
         watches = needs.watches.values()
-        objects = Objects(read_snapshot(client, watches) if client else (), files, {each.kind for each in watches})
+        unavailable: dict[str, str] = {}
+        objects = Objects(
+            read_snapshot(client, watches, unavailable) if client else (), files, {each.kind for each in watches}
+        )
         admission = Admission(strict=True)
         admission.learn(entry.manifest for kind in KINDS for entry in objects.of_kind(kind))
         self._state = InitialState(objects, admission)
@@ -83,9 +88,13 @@ class Simulation(Observer):
         for member in self._state.members.values():
             by_namespace[member.pod.namespace].append(member.pod)
         self._budgets = [Budget(each, by_namespace[each.namespace]) for each in objects.of_kind("PodDisruptionBudget")]
-        self._engine = make_engine(profiles, self._manifests(objects), clock=VirtualClock())
+        self._engine = make_engine(
+            lenient(profiles), self._manifests(objects), clock=VirtualClock(), optional=[*WATCHES.values()]
+        )
         self._cluster = self._engine.memory
-        warn_of_doubts(objects, self._state, self._controllers, self._engine.profiles)
+        self._cluster.cache.unavailable.update(unavailable)
+        self._storage = Storage(objects, self._cluster)
+        warn_of_doubts(objects, self._state, self._controllers, self._engine.profiles, self._storage.missing)
         self._placements: dict[str, Placement] = {}
         self._victims: list[Victim] = []
         self._gone: set[str] = set()
@@ -155,6 +164,8 @@ class Simulation(Observer):
                 self._note(old, None, "it was evicted by a plugin")
 
     def _expect(self, pod: PodInfo) -> None:
+        if pod.volumes and isinstance(pod, Pod):
+            self._storage.make_claims(pod, *self._controllers.claim_templates(pod))
         self._placements[pod.uid] = Placement(
             pod.namespace, pod.name, None, _UNDECIDED, self._controllers.workload_of(pod)
         )

@@ -10,7 +10,7 @@ import msgspec
 from extender.errors import InvalidPod
 from extender.model import schema
 from extender.model.pod import Pod
-from extender.scheduler.unported import unported_needs
+from extender.scheduler.unported import unchecked_claims, unported_needs
 from extender.simulation.controllers import Controllers
 from extender.simulation.initial_state import InitialState
 from extender.simulation.objects import Objects
@@ -26,7 +26,9 @@ class _DeviceClass(schema.Partial, frozen=True):
     spec: _DeviceClassSpec | None = None
 
 
-def warn_of_doubts(objects: Objects, state: InitialState, controllers: Controllers, profiles: Collection[str]) -> None:
+def warn_of_doubts(
+    objects: Objects, state: InitialState, controllers: Controllers, profiles: Collection[str], no_storage: str
+) -> None:
     """Each is said once, with the first pod or workload that it is about."""
     doubts: dict[str, dict[str, None]] = defaultdict(dict)
     node_names = {node.name for node in state.nodes.values()}
@@ -44,7 +46,8 @@ def warn_of_doubts(objects: Objects, state: InitialState, controllers: Controlle
             found.append("terminating, and counted as still holding its room")
         elif isinstance(pod, Pod) and not pod.node_name and not pod.terminating:
             pod = msgspec.structs.replace(pod)  # What is read on demand would stay in memory with the original.
-            found += [f"{need}; the result ignores that" for need in unported_needs(pod, device_resources)]
+            needs = unchecked_claims(pod, no_storage) + unported_needs(pod, device_resources)
+            found += [f"{need}; the result ignores that" for need in needs]
             with suppress(InvalidPod):  # Its attempt says so.
                 found += [
                     f"{each.defect}; the term matches no node" for each in pod.required_nodes.terms if each.defect

@@ -56,7 +56,7 @@ class Assumptions:
             return
         assumption = self._pods.assume(pod.placed_on(node_name, self._engine.cache.needs.pod_annotations))
         # A pod with claims may rightly spend minutes in PreBind, each time.
-        doubtful = pod.uid in self._fell_through and not unported_need(pod)
+        doubtful = pod.uid in self._fell_through and not (pod.volumes or unported_need(pod))
         self._assumed[pod.uid] = _Assumed(pod, node_name, assumption, self._engine.clock.now(), doubtful)
         self._engine.nominator.withdraw(pod, keeping=node_name)
         if not self._sweeping:
@@ -118,7 +118,7 @@ class Assumptions:
                 patience = DOUBTFUL_SECONDS if each.doubtful and not backlog else LONGEST_SECONDS
                 if now - each.since > patience:
                     self.end(uid)
-                backlog = backlog or not (each.doubtful or unported_need(each.pod))
+                backlog = backlog or not (each.doubtful or each.pod.volumes or unported_need(each.pod))
             self._sweeping = bool(self._assumed)
             if self._sweeping:
                 self._engine.clock.call_later(_SWEEP_SECONDS, self._sweep)

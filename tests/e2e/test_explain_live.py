@@ -5,9 +5,10 @@ import random
 
 import pytest
 
+from extender.plugins import volumes
 from extender.testing import node, pod
 from tests.support.commands import complaint, invoke, invoke_json
-from tests.support.controlplane import scheduler_config
+from tests.support.controlplane import scheduler_config, without_plugins
 from tests.support.waiting import until
 
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
@@ -156,9 +157,13 @@ def test_a_disagreement_with_the_condition_or_the_node_is_said(cluster, tmp_path
     cluster.create(pod("db", volumes=[claim]), pod("web", cpu=1))
     condition = cluster.failure_of("db")
     found = explain(cluster, "db")
+    assert (found["reconstruction"]["agrees"], found["warnings"]) == (True, [])
+    (blind := tmp_path / "blind.json").write_text(
+        json.dumps(scheduler_config(profiles=without_plugins(*volumes.__all__)))
+    )
+    found = explain(cluster, "db", "--scheduler-config", blind)
     assert (found["reconstruction"]["agrees"], found["attempt"]["verdict"]["outcome"]) == (False, "unschedulable")
     assert condition in found["warnings"][0]
-    assert "VolumeBinding" in found["warnings"][1]
 
     assert cluster.node_of("web") == "large"
     assert explain(cluster, "web")["winner"]["margin"] > 0

@@ -146,10 +146,10 @@ def test_an_attempt_is_recorded_and_annotated_like_an_extenders_calls(plane, sch
     assert server.post("/bind", bind["request"]).status_code == 404
 
 
-def test_a_pod_with_a_volume_claim_stays_pending_unless_the_user_opts_out(plane, schedule):
-    plane.create(node("only"), ours("db", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
+def test_a_pod_with_a_resource_claim_stays_pending_unless_the_user_opts_out(plane, schedule):
+    plane.create(node("only"), ours("db", resource_claims=[{"name": "gpu", "resourceClaimName": "gpu"}]))
     careful = schedule("--no-leader-elect")
-    assert "volume data (persistentVolumeClaim) needs VolumeBinding" in plane.failure_of("db")
+    assert "resource claim gpu needs DynamicResources" in plane.failure_of("db")
     careful.kill()
     schedule("--no-leader-elect", "--ignore-unported")
     assert plane.node_of("db") == "only"

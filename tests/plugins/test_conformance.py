@@ -17,7 +17,7 @@ from extender.testing import Sandbox
 WEIGHTS = {plugin.name: weight for plugin, weight in DEFAULT_WEIGHTS.items()}
 
 
-@pytest.fixture(params=["least-allocated", "most-allocated", "requested-to-capacity-ratio"])
+@pytest.fixture(params=["least-allocated", "most-allocated", "requested-to-capacity-ratio", "volumes"])
 def recording(request):
     return json.loads(gzip.decompress((Path(__file__).parent / f"recordings/{request.param}.json.gz").read_bytes()))
 

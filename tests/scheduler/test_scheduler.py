@@ -191,9 +191,7 @@ def test_live_a_slow_bind_and_many_waiting_pods_hold_up_no_other_and_stop_frees_
 @pytest.mark.parametrize(
     ("spec", "need"),
     [
-        ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}, "volume v (persistentVolumeClaim)"),
-        ({"volumes": [{"name": "v", "ephemeral": {}}]}, "volume v (ephemeral) needs VolumeBinding"),
-        ({"volumes": [{"name": "v", "iscsi": {}}]}, "volume v (iscsi) needs VolumeRestrictions"),
+        ({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}, ""),
         ({"resource_claims": [{"name": "gpu"}]}, "resource claim gpu needs DynamicResources"),
         ({"volumes": [{"name": "v", "emptyDir": {}, "ephemeral": None}]}, ""),
         ({"scheduling_group": {"podGroupName": "g"}}, "spec.schedulingGroup needs GangScheduling"),
@@ -203,7 +201,7 @@ def test_live_a_slow_bind_and_many_waiting_pods_hold_up_no_other_and_stop_frees_
         ({"containers": [{"volumeMounts": [{"bindMountOptions": ["noexec"]}]}]}, "a mount with bindMountOptions"),
         ({"containers": [{"resources": {"limits": {"deviceclass.resource.kubernetes.io/gpu": 1}}}]}, "resource dev"),
         ({"host_network": True, "containers": [{"restartPolicyRules": [{"action": "Restart"}]}]}, ""),
-        ({"volumes": "odd"}, ""),
+        ({"resource_claims": "odd"}, ""),
     ],
 )
 def test_what_needs_an_unported_plugin_is_named(spec, need):

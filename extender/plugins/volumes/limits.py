@@ -1,0 +1,115 @@
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from extender import Action, Cluster, ClusterEvent, Cycle, KubeObject, Nodes, Pod, PodInfo, Rejection, Status, tally
+from extender.plugins.volumes.base import SKIP, VolumePlugin, changes_of
+from extender.plugins.volumes.storage import (
+    CLAIM,
+    CLASS,
+    MIGRATED,
+    OBJECTS,
+    VOLUME,
+    WATCHES,
+    Disk,
+    claim_named,
+    class_of,
+    field,
+    migrated,
+    volume_named,
+)
+
+ERR_REASON_MAX_VOLUME_COUNT = "node(s) exceed max volume count"
+
+
+class NodeVolumeLimits(VolumePlugin):
+    """Keeps a node within the number of volumes that its CSINode allows each driver."""
+
+    reads_pods = True
+    watches = tuple(WATCHES[kind] for kind in (CLAIM, VOLUME, CLASS, "CSINode", "VolumeAttachment"))
+
+    def events_to_register(self) -> list[ClusterEvent]:
+        leaving = ClusterEvent("Pod", Action.DELETE, _had_volumes), ClusterEvent("VolumeAttachment", Action.DELETE)
+        return [*leaving, *changes_of("Node", "CSINode", CLAIM)]
+
+    def pre_filter(self, cycle: Cycle) -> Status | None:
+        volumes = cycle.pod.volumes
+        if any(each.is_claim for each in volumes):
+            return self._unreadable(cycle)
+        return self._unreadable(cycle, "CSINode") if any(each.source in MIGRATED for each in volumes) else SKIP
+
+    def filter_nodes(self, cycle: Cycle, nodes: Nodes) -> Iterator[Rejection]:
+        cluster, pod = cycle.cluster, cycle.pod
+        for name in (each.name for each in pod.volumes if each.is_claim):
+            if not cluster.get(CLAIM, name, pod.namespace):
+                reason = f'looking up PVC {pod.namespace}/{name}: persistentvolumeclaim "{name}" not found'
+                yield Status.unresolvable(reason).where(np.ones(len(nodes), np.bool_))
+        if not (new := set(_disks(cluster, pod))):
+            return
+        drivers, attachments = {driver for driver, _ in new}, defaultdict(list)
+        for each in cluster.objects("VolumeAttachment"):
+            node_name, attacher, volume_name = each.read(read_attachment)
+            attachments[node_name].append((attacher, volume_name))
+        full = np.zeros(len(nodes), np.bool_)
+        for position, (name, mounted) in enumerate(zip(nodes.names, _mounted(nodes, None).tolist(), strict=True)):
+            limits = csi_node.read(read_limits) if (csi_node := cluster.get("CSINode", name)) else {}
+            # Most nodes stay within their limits even if every volume counts, and need no closer look.
+            most = mounted + len(attachments[name]) + len(new)
+            if tight := {each: limits[each] for each in drivers if limits.get(each, most) < most}:
+                full[position] = _exceeds(cluster, nodes[position].pods, attachments[name], new, tight)
+        yield Status.unschedulable(ERR_REASON_MAX_VOLUME_COUNT).where(full)
+
+
+def read_limits(csi_node: KubeObject) -> dict[str, int]:
+    return {
+        field(each, "name", str): field(each, "allocatable.count", int)
+        for each in field(csi_node.raw, "spec.drivers", OBJECTS)
+        if field(each, "allocatable", dict).get("count") is not None
+    }
+
+
+def read_attachment(attachment: KubeObject) -> list[str]:
+    return [
+        field(attachment.raw, f"spec.{key}", str) for key in ("nodeName", "attacher", "source.persistentVolumeName")
+    ]
+
+
+def _exceeds(
+    cluster: Cluster,
+    pods: Sequence[PodInfo],
+    attachments: list[tuple[str, str]],
+    new: set[Disk],
+    limits: dict[str, int],
+) -> bool:
+    used = {disk for pod in pods for disk in _disks(cluster, pod)}
+    attached = {
+        (attacher, volume.disk[1])
+        for attacher, name in attachments
+        if (volume := volume_named(cluster, name)) and volume.disk and "csi" in volume.object.raw["spec"]
+    }
+    # As in kube-scheduler, a new volume that is attached and has no pod counts twice.
+    added = [driver for driver, _ in new - used]
+    counted = added + [driver for driver, _ in used | attached]
+    return any(driver in added and counted.count(driver) > limit for driver, limit in limits.items())
+
+
+def _disks(cluster: Cluster, pod: PodInfo) -> Iterator[Disk]:
+    for each in pod.volumes:
+        if each.source in MIGRATED:
+            yield migrated(each.source, each.name)
+        elif each.is_claim and (claim := claim_named(cluster, each.name, pod.namespace)):
+            if volume := volume_named(cluster, claim.volume_name):
+                if volume.disk:
+                    yield volume.disk
+            elif storage_class := class_of(cluster, claim):
+                yield storage_class.driver, f"claim {pod.namespace}/{each.name}"
+
+
+@tally
+def _mounted(pod: PodInfo) -> list[tuple[None, int]]:
+    return [(None, len(pod.volumes))] if pod.volumes else []
+
+
+def _had_volumes(pod: Pod, old: PodInfo, new: None) -> bool:
+    return bool(old.node_name and old.volumes)
