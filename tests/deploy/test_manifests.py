@@ -15,6 +15,7 @@ from extender.testing import node, pod
 from tests.support.controlplane import ApiError, extender_entry
 from tests.support.installation import Installation, audited_plane
 from tests.support.releases import is_before
+from tests.support.storage import LOCAL, SELECTED_NODE, claim, mounts, storage_class, volume
 from tests.support.upstream import Upstream
 from tests.support.waiting import until
 from tests.support.workloads import thing
@@ -140,6 +141,14 @@ def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plan
     assert leader.terminate()["kube-extender"] == 0
     assert place(installed, ours("later")) == "open"
     installed.until(lambda: bound_by(standby) == ["later"], "the standby's bind to be recorded")
+
+    if base == "standalone":  # One claim takes a volume, and the other needs a provisioner.
+        plane.create(LOCAL, storage_class("fast"), volume("disk", "open"), claim("old"), claim("new", "fast"))
+        plane.api("PATCH", "/api/v1/persistentvolumes/disk/status", {"status": {"phase": "Available"}})
+        plane.create(db := ours("db", volumes=mounts("old", "new")))
+        for path, mark in (("persistentvolumes/disk", "claimRef"), ("persistentvolumeclaims", SELECTED_NODE)):
+            installed.until(lambda path=path, mark=mark: mark in str(plane.api("GET", f"/api/v1/{path}")), mark)
+        plane.delete(db)
 
     installed.check_nothing_was_forbidden()
     assert installed.unused_permissions() == set()
