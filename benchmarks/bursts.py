@@ -17,7 +17,7 @@ from tests.support.controlplane import ControlPlane, extender_entry, without_plu
 from tests.support.server import Server
 from tests.support.waiting import until
 
-BURST = BURST = {"app": "burst"}
+BURST = {"app": "burst"}
 SPREAD = {
     "topologyKey": ZONE,
     "maxSkew": 1,

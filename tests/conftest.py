@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from extender.text import encodable
 from tests.support.browser import chromium, find_chromium
 from tests.support.controlplane import ControlPlane
 from tests.support.programs import Unavailable, control_plane_programs
@@ -21,6 +22,14 @@ def pytest_collection_modifyitems(items):
         for fixture, mark in (("programs", "control_plane"), ("browser", "browser")):
             if fixture in item.fixturenames:
                 item.add_marker(mark)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A lone surrogate in captured output would crash the xdist worker that sends it."""
+    report = yield
+    report.sections = [(title, encodable(text)) for title, text in report.sections]
+    return report
 
 
 @pytest.fixture(scope="session")
