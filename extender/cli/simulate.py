@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,15 @@ import msgspec
 
 from extender.cli.options.context import check_context, context_option
 from extender.cli.options.serving import plugin_options
-from extender.cli.options.values import FILE, NEW_FILE
+from extender.cli.options.values import FILE, NAMESPACE, NEW_FILE
 from extender.errors import InputError
 
 if TYPE_CHECKING:
+    from extender.cluster.manifests import Manifest
     from extender.engine.profile import Profile
     from extender.scheduler import Recording
+    from extender.simulation.result import SimulationResult
+    from extender.simulation.simulation import Scenario
 
 _LONG_RUN_SECONDS = 0.5
 
@@ -26,11 +30,17 @@ _LONG_RUN_SECONDS = 0.5
 @click.argument("files", metavar="FILE...", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--kubeconfig", type=FILE, help="Start from a snapshot of this file's current cluster. Only reads.")
 @context_option
+@click.option("-n", "--namespace", type=NAMESPACE, help="For objects that name none. [default: the context's]")
+@click.option("--drain", metavar="NODES", multiple=True, help="Drain a node, or those that a selector matches.")
+@click.option("--lose", metavar="NODES", multiple=True, help="Remove a node at once, or those that a selector matches.")
+@click.option("--add-nodes", type=FILE, help="Find how few copies of this Node make every pod fit.")
 @plugin_options
+@click.option("--compare", type=FILE, metavar="PROFILE", help="Run this profile too, and show both side by side.")
 @click.option(
     "--extenders", is_flag=True, help="Ask the HTTP extenders that the --profile file lists, but never to bind."
 )
-@click.option("--seed", default=0, help="Decides among equally good nodes.")
+@click.option("--ties", type=click.Choice(["random", "first"]), default="random", help="Among equally good nodes.")
+@click.option("--seed", default=0, help="For random ties.")
 # KUBE_EXTENDER_STORE names a service's log, where a simulated attempt would pass for a real one.
 @click.option(
     "--store",
@@ -39,51 +49,116 @@ _LONG_RUN_SECONDS = 0.5
     show_envvar=True,
     help="Record every attempt in this call log, for `explain`.",
 )
+@click.option("--report", type=NEW_FILE, metavar="FILE.html", help="Write a page of totals and charts.")
+@click.option("--strict", is_flag=True, help="Exit with 1 for a victim of preemption or a warning too.")
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 def simulate(
     files: Sequence[Path],
     kubeconfig: Path | None,
     context: str | None,
+    namespace: str | None,
+    drain: Sequence[str],
+    lose: Sequence[str],
+    add_nodes: Path | None,
     profile: Path | None,
     plugins: Sequence[str],
+    compare: Path | None,
     extenders: bool,
+    ties: str,
     seed: int,
     store: Path | None,
+    report: Path | None,
+    strict: bool,
     output: str,
 ) -> None:
-    """Would these pods fit, and where? Exits with 1 if any stays pending.
+    """Would these pods fit, and where? Exits with 1 if any stays pending, or a drain or rollout is blocked.
 
     A FILE holds manifests or a `kubectl get -o yaml` dump. It may be a folder, or - for standard input.
     """
     if not files and not kubeconfig:
         raise click.UsageError("give at least one FILE, or --kubeconfig")
     check_context(kubeconfig, context)
-    from extender import assembly
-    from extender.cli.views.placements import print_outcome
+    if report and not report.absolute().parent.is_dir():  # Better said before a long run.
+        raise InputError(f"--report: there is no folder {report.parent}")
+    from extender.cli.views.placements import print_comparison, print_outcome
     from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
-    from extender.kube.client import ApiClient
-    from extender.scheduler.extenders import open_extenders
-    from extender.simulation.simulation import Simulation
+    from extender.simulation.capacity import read_node
+    from extender.simulation.report import render_report
+    from extender.simulation.simulation import Scenario
 
     with ExitStack() as stack:
-        configs = assembly.profile_configs(profile)
-        profiles = assembly.build_profiles(configs, plugins, assembly.STANDALONE)
-        if asked := open_extenders(configs[0].file, extenders):
-            stack.callback(asked.close)
-            asked.warn_of_doubts()
-        manifests = list(read_manifests(files))
+        setups = [_Setup(profile, plugins, extenders, stack)]
+        setups += [_Setup(compare, plugins, extenders, stack)] if compare else []
+        manifests, spare_node = list(read_manifests(files)), read_node(add_nodes) if add_nodes else None
         if files and not manifests:  # A failed export must not pass for a cluster where everything fits.
             raise InputError(f"there is no object in {', '.join(map(str, files))}")
-        client = stack.enter_context(closing(ApiClient.from_kubeconfig(kubeconfig, context))) if kubeconfig else None
-        simulation = Simulation(profiles, manifests, client)
-        recording = stack.enter_context(_recording(store, profiles)) if store else None
-        outcome = simulation.run(seed, recording, stack.enter_context(_progress_bar()), asked)
+        scenario = Scenario(manifests, drain=drain, lose=lose, seed=seed, first_of_equals=ties == "first")
+        if kubeconfig:
+            scenario = _on_snapshot(scenario, kubeconfig, context, setups)
+        scenario = scenario._replace(namespace=namespace or scenario.namespace)
+        results = [each.run(scenario, spare_node, store if each is setups[0] else None) for each in setups]
+    names = [str(profile or "default"), f"{compare}{' again' * (compare == profile)}"]
+    runs, warnings = dict(zip(names, results, strict=False)), list(click.get_current_context().obj)
     if output == "json":
-        print_json(msgspec.to_builtins(outcome) | {"warnings": list(click.get_current_context().obj)})
+        compared = {"compared": results[1]} if compare else {}
+        print_json(msgspec.to_builtins(results[0]) | msgspec.to_builtins(compared) | {"warnings": warnings})
+    elif compare:
+        print_comparison(runs)
     else:
-        print_outcome(outcome)
-    sys.exit(1 if outcome.pending else 0)
+        print_outcome(results[0], adding=bool(add_nodes))
+    if report:
+        try:
+            report.write_text(render_report(runs, warnings), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"--report: {report}: {error.strerror}") from None
+    failed = any(each.pending or each.blocked or (strict and (each.victims or warnings)) for each in results)
+    sys.exit(int(failed))
+
+
+class _Setup:
+    """A profile file with its plugins and extenders. Plugins may keep state, so each run gets new ones."""
+
+    def __init__(self, profile: Path | None, plugins: Sequence[str], extenders: bool, stack: ExitStack) -> None:
+        from extender import assembly
+        from extender.scheduler.extenders import open_extenders
+
+        configs = assembly.profile_configs(profile)
+        self._build = partial(assembly.build_profiles, configs, plugins, assembly.STANDALONE)
+        self.profiles = self._build()
+        self._extenders = open_extenders(configs[0].file, extenders)
+        if self._extenders:
+            stack.callback(self._extenders.close)
+            self._extenders.warn_of_doubts()
+
+    def run(self, scenario: "Scenario", spare_node: "Manifest | None", store: Path | None) -> "SimulationResult":
+        from extender.simulation.capacity import with_enough_nodes
+        from extender.simulation.simulation import Simulation
+
+        with ExitStack() as stack:
+            progress, reasons = stack.enter_context(_progress_bar()), list[str]()
+            if spare_node:
+                scenario, reasons = with_enough_nodes(
+                    scenario,
+                    spare_node,
+                    lambda each: Simulation(self._build(), each).run(None, progress, self._extenders),
+                )
+            simulation = Simulation(self.profiles, scenario)
+            recording = stack.enter_context(_recording(store, self.profiles)) if store else None
+            result = simulation.run(recording, progress, self._extenders)
+        result.blocked.extend(reasons)
+        return result
+
+
+def _on_snapshot(scenario: "Scenario", kubeconfig: Path, context: str | None, setups: Sequence[_Setup]) -> "Scenario":
+    from extender.cluster.cache import Needs
+    from extender.kube.client import ApiClient
+    from extender.simulation.objects import read_snapshot
+
+    needs = Needs.of(plugin for setup in setups for profile in setup.profiles for plugin in profile.plugins)
+    with closing(ApiClient.from_kubeconfig(kubeconfig, context)) as client:
+        snapshot = read_snapshot(client, needs.watches.values())
+    return scenario._replace(snapshot=snapshot, namespace=client.namespace or scenario.namespace)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +12,7 @@ from extender.errors import InputError, blaming, suggestion
 from extender.model import schema
 from extender.model.node import decode_node
 from extender.model.pod import Pod, decode_pod
+from extender.model.quantity import parse_quantity
 from extender.model.resources import read_resources
 
 log = logging.getLogger(__name__)
@@ -148,6 +149,8 @@ class Admission:
         filled["metadata"] |= {"namespace": given.namespace, "uid": given.uid}
         spec["schedulerName"] = given.scheduler_name
         _fill_requests(spec, [each for limits in self._defaults[given.namespace].values() for each in limits])
+        if not given.defect and (excess := next(_above_limits(spec), "")):
+            self._refuse(given, excess)
         self._fill_priority(spec, classes, given)
         if classes.runtime_class_name:
             self._fill_runtime(spec, classes.runtime_class_name, given)
@@ -236,6 +239,22 @@ def _container_defaults(manifest: Manifest) -> list[schema.Resources]:
             limits = (limit.max or {}) | (limit.default or {})
             found.append(schema.Resources((limit.min or {}) | limits | (limit.default_request or {}), limits))
     return found
+
+
+def _above_limits(spec: Json) -> Iterator[str]:
+    holders = {
+        f"spec.{key}[{n}]": each
+        for key in ("containers", "initContainers")
+        for n, each in enumerate(spec.get(key) or ())
+    }
+    for path, holder in (holders | {"spec": spec}).items():
+        resources = holder.get("resources") or {}
+        for name, limit in (resources.get("limits") or {}).items():
+            request = (resources.get("requests") or {}).get(name, limit)
+            with blaming(f"{path}.resources.limits.{name}"):
+                above = request != limit and parse_quantity(request) > parse_quantity(limit)
+            if above:
+                yield f"{path}.resources.requests.{name}: {request} is above the limit of {limit}"
 
 
 def _fill_requests(spec: Json, defaults: list[schema.Resources]) -> None:

@@ -17,6 +17,7 @@ T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
 
 _SUFFIXES = (".json", ".yaml", ".yml")
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _DEEPEST_LIST = 10
 _NULL = msgspec.Raw(b"null")
 
@@ -50,7 +51,10 @@ class Manifest(NamedTuple):
 def read_manifests(paths: Iterable[Path]) -> Iterator[Manifest]:
     """Every object in these files and folders, with lists opened. `-` is standard input."""
     for file in (file for path in paths for file in _files(path)):
-        yield from parse_manifests(read_file(file), source_name(file))
+        if file.name in _KUSTOMIZATIONS:
+            log.warning("%s is not applied; to render it, pipe in `kubectl kustomize %s`", file, file.parent)
+        else:
+            yield from parse_manifests(read_file(file), source_name(file))
 
 
 def parse_manifests(data: bytes, source: str) -> Iterator[Manifest]:
@@ -73,7 +77,7 @@ def _files(path: Path) -> list[Path]:
     files = [
         file
         for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in _SUFFIXES
+        if (file.suffix.lower() in _SUFFIXES or file.name in _KUSTOMIZATIONS)
         and file.is_file()
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]

@@ -145,6 +145,9 @@ class VirtualClock:
         self._timers = _Timers()
         self._now = 0.0
         self._epoch = time.time()
+        self.last_expected = 0.0
+        self.changes = 0
+        """How many of the expected changes have been made."""
 
     def now(self) -> float:
         return self._now
@@ -154,6 +157,16 @@ class VirtualClock:
 
     def call_later(self, seconds: float, task: Task) -> Timer:
         return self._timers.add(self._now + max(seconds, 0), task)
+
+    def expect(self, moment: float, change: Task) -> None:
+        """A timer that changes the cluster, and that a scheduler therefore waits for before it counts as idle."""
+
+        def make() -> None:
+            self.changes += 1
+            change()
+
+        self.last_expected = max(self.last_expected, moment)
+        self._timers.add(max(moment, self._now), make)
 
     def run_async(self, task: Task) -> None:
         self.call_later(0, task)

@@ -10,6 +10,7 @@ from extender.model.node import Node
 from extender.model.node_affinity import NAME_FIELD
 from extender.model.pod import Pod
 from extender.model.pod_affinity import PodTerm
+from extender.model.quantity import format_amount
 from extender.model.selectors import Requirement
 from extender.model.taints import Taint
 from extender.plugins import nodeaffinity, nodeports, tainttoleration
@@ -21,7 +22,6 @@ from extender.text import counted, some
 _Key = TypeVar("_Key", bound=Hashable)
 _MOST_KINDS = 3
 _SHORT_OF = "Insufficient "
-_UNITS = {"Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "G": 10**9, "M": 10**6, "Ki": 2**10}
 
 
 class Detail(NamedTuple):
@@ -76,14 +76,14 @@ class Details:
         if not reason.startswith(_SHORT_OF) or (name := reason.removeprefix(_SHORT_OF)) not in self._free:
             return Detail()
         amount, free = self._pod.requests[name], self._free[name][positions].clip(0)
-        wants = f"wants {_quantity(name, amount)} " + (
+        wants = f"wants {format_amount(name, amount)} " + (
             f"CPU{'s' * (amount != 1000)}" if name == "cpu" else f"of {name}"
         )
 
         @cache
         def has(room: int) -> str:
             # Room that is free may be held for a nominated pod. Rounding down keeps a shortage from looking enough.
-            return f"has {_quantity(name, room, exact=False)} free" + ", before nominated pods" * (room >= amount)
+            return f"has {format_amount(name, room, exact=False)} free" + ", before nominated pods" * (room >= amount)
 
         summary = f"{wants}; the best node {has(int(free.max()))}" + f" ({nodes[int(free.argmax())].name})" * bool(
             free.any()
@@ -142,13 +142,3 @@ def _pods(terms: Iterable[PodTerm]) -> str:
         f"in the same {term.topology_key}"
         for term in terms
     )
-
-
-def _quantity(name: str, amount: int, exact: bool = True) -> str:
-    if name == "cpu":
-        return f"{amount / 1000:.3f}".rstrip("0").removesuffix(".")
-    if name in ("memory", "ephemeral-storage") or name.startswith("hugepages-"):
-        for unit, size in _UNITS.items():
-            if amount >= size and (amount * 100 % size == 0 or not exact):
-                return f"{amount * 100 // size / 100:g}{unit}"
-    return str(amount)

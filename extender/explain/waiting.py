@@ -2,8 +2,7 @@
 
 from extender.engine.engine import Engine
 from extender.model.pod import Pod
-from extender.model.selectors import Selector
-from extender.plugins.coscheduling import MIN_AVAILABLE, NAME
+from extender.plugins.coscheduling.gangs import POD_GROUPS, Spec, gang_of, spec_of
 from extender.text import counted, some
 
 
@@ -31,15 +30,14 @@ def waits_for(engine: Engine, pod: Pod, fits: bool, asked: bool) -> str:
 
 def _gang(engine: Engine, pod: Pod) -> str:
     """Empty unless the pod's gang lacks members."""
-    name, size = pod.labels.get(NAME), pod.labels.get(MIN_AVAILABLE, "")
-    if not (name and size.isascii() and size.isdecimal() and engine.cache.needs.reads_pods):
+    cache, gang = engine.cache, gang_of(pod)
+    readable = all(watch.key in cache.needs.watches for label, watch in POD_GROUPS.items() if label in pod.labels)
+    if not (gang and readable and cache.needs.reads_pods and isinstance(spec := spec_of(pod, cache.view), Spec)):
         return ""
-    pods, members = engine.cache.pods, Selector.of({NAME: name})
-    others = (each for each in pods.pending.values() if each.uid != pod.uid and each.uid not in pods.placed)
-    pending = sum(each.namespace == pod.namespace and members.matches(each.labels) for each in others)
-    placed = int(engine.cache.view.nodes.count_pods(members, pod.namespace, terminating=False).sum())
-    if placed + 1 >= int(size):
+    pods = cache.pods
+    others = [each for each in (pods.pending | pods.placed).values() if each.uid != pod.uid and not each.terminating]
+    members = [each for each in others if gang_of(each) == gang]
+    if (placed := sum(bool(each.node_name) for each in members)) + 1 >= spec.min_member:
         return ""
-    return (
-        f"{name} needs {counted(int(size), 'member')}; besides this one, {placed:,} with a node and {pending:,} without"
-    )
+    needs = f"{gang.name} needs {counted(spec.min_member, 'member')}"
+    return f"{needs}; besides this one, {placed:,} with a node and {len(members) - placed:,} without"

@@ -40,6 +40,8 @@ _LOCK_PATIENCE_SECONDS = 0.05
 _LIST_AHEAD_BYTES = 4 << 20
 _MOST_QUEUED_BYTES = 48 << 20
 _MOST_UNSEEN = 2000
+_FORESEEN_SECONDS = 30.0
+"""A bind call ends one assumption and makes the next. The pod must not look deleted in between."""
 _LARGEST_SHARE = 0.75
 """Of the log's size. The current versions cannot be pruned, so beyond this they would crowd out every call."""
 _SECRETS, _CONFIG_MAPS = "/api/v1/secrets", "/api/v1/configmaps"
@@ -101,7 +103,7 @@ class Journal:
         self._stored: dict[str, dict[str, int]] = {}
         """For each kind that is being listed, the digests of the log's objects that the list has not reached."""
         self._met: FIFOCache[str, Pod] = FIFOCache(_MOST_UNSEEN)
-        self._foreseen: dict[str, Pod] = {}
+        self._foreseen: dict[str, tuple[float, Pod]] = {}
         self._written = 0
         self._unmeasured = call_log.retention.max_bytes
         self._stopped = threading.Event()
@@ -139,12 +141,14 @@ class Journal:
             self._met[pod.uid] = pod
 
     def _foresee(self, assumed: Container[str]) -> None:
-        """A pod can be assumed before the watch shows it. For that long it is on record as the scheduler sent it."""
-        for uid in [uid for uid in self._foreseen if uid not in assumed]:
-            self.remove("Pod", self._foreseen.pop(uid).json)
+        """A pod can be assumed before the watch shows it. Until then it is on record as the scheduler sent it."""
+        now = time.monotonic()
+        for uid, (until, pod) in list(self._foreseen.items()):
+            if uid not in assumed and until < now:
+                self.remove("Pod", pod.json)
         for uid in [uid for uid in self._met if uid in assumed]:
             self.put("Pod", (pod := self._met.pop(uid)).json)
-            self._foreseen[uid] = pod
+            self._foreseen[uid] = now + _FORESEEN_SECONDS, pod
 
     def put(self, kind: str, json: bytes | msgspec.Raw) -> None:
         if kind in self._watches:

@@ -68,6 +68,7 @@ class ApiClient:
     def __init__(self, config: RestConfig) -> None:
         config.configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
         self.server: str = config.configuration.host.rstrip("/")
+        self.namespace = config.namespace
         self._config = config
         self._pool = self._new_pool()
         self._lock = threading.Lock()

@@ -27,6 +27,7 @@ class RestConfig(NamedTuple):
     credentials: CredentialSource | None = None
     impersonation: Sequence[tuple[str, str]] = ()
     """Headers, of which a name can repeat."""
+    namespace: str = ""
 
 
 class _User(msgspec.Struct, rename="kebab"):
@@ -80,7 +81,7 @@ def _rest_config(document: Mapping[str, Any], context_name: str | None, folder: 
     elif user.exec and not (configuration.api_key or configuration.cert_file):
         credentials = ExecPlugin(user.exec, folder, _exec_cluster(cluster, configuration))
         credentials.read()
-    return RestConfig(configuration, credentials, impersonation)
+    return RestConfig(configuration, credentials, impersonation, str(context.get("namespace", "")))
 
 
 def _entry(document: Mapping[str, Any], kind: str, name: str) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class ExtendedCycle:
         self._stale = False
         """Whether the cluster may have changed since pre_filter."""
 
-    def choose(self, ties: random.Random) -> Node:
+    def choose(self, ties: random.Random | None) -> Node:
         """Everything before reserve. Raises AttemptError."""
         names = self._feasible()
         name = self._best(names, ties) if len(names) > 1 else names[0]
@@ -107,7 +107,7 @@ class ExtendedCycle:
         steps.preempt(cycle, after := self._post_filter(record))
         raise FitError.of(cycle, record, after)
 
-    def _best(self, names: list[str], ties: random.Random) -> str:
+    def _best(self, names: list[str], ties: random.Random | None) -> str:
         self._transcript.begin("prioritize", names)
         self._refresh()
         scores = totals(steps.score_nodes(self._cycle, self._cycle.cluster.select(names))).tolist()

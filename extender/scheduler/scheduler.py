@@ -47,8 +47,9 @@ class Scheduler:
     """Schedules the pending pods of a started engine's cluster, from its creation until `stop`.
 
     `takes` says which pods are its own: by default those whose `schedulerName` names a profile. `seed` makes the
-    choice among equal nodes repeatable. The `run_*_plugins` methods are the steps of `schedule_one`: to call them
-    yourself, hold `lock`. They raise AttemptError, which `error_func` takes. Only `schedule_one` asks `extenders`.
+    choice among equal nodes repeatable, and `first_of_equals` makes it in the nodes' order. The `run_*_plugins` methods
+    are the steps of `schedule_one`: to call them yourself, hold `lock`. They raise AttemptError, which `error_func`
+    takes. Only `schedule_one` asks `extenders`.
     """
 
     def __init__(
@@ -60,12 +61,13 @@ class Scheduler:
         takes: Callable[[Pod], bool] | None = None,
         seed: int | None = None,
         extenders: Extenders | None = None,
+        first_of_equals: bool = False,
     ) -> None:
         self.engine = engine
         self._observer = observer or Observer()
         self._recording = recording
         self._extenders = extenders
-        self._ties = random.Random(seed)
+        self._ties = None if first_of_equals else random.Random(seed)
         self.lock = engine.cache.lock
         self._hooks = QueueHooks(engine)
         self._held: dict[str, Binding] = {}
@@ -96,15 +98,17 @@ class Scheduler:
         """Schedule all that can be, on this thread alone. Backoffs and permits move the engine's VirtualClock on.
 
         Errors and gangs that time out would be retried for ever, so a pod rests once it has failed
-        MOST_FRUITLESS_ATTEMPTS times with no other pod placed.
+        MOST_FRUITLESS_ATTEMPTS times with no other pod placed, and no change that the clock expected.
         """
         clock, queue = self.engine.clock, self.scheduling_queue
         if not isinstance(clock, VirtualClock):
             raise TypeError("run_until_idle needs an engine with a VirtualClock; with a real one, call run")
         attempts: Counter[str] = Counter()
         resting: list[Pod] = []
-        placed, last_attempt = self._placed, clock.now()
-        while (pod := queue.pop()) or (len(queue) and clock.step(last_attempt + LONGEST_WAIT)):
+        progress, last_attempt = self._placed + clock.changes, clock.now()
+        while (pod := queue.pop()) or clock.step(
+            max(last_attempt, clock.last_expected) + LONGEST_WAIT * bool(len(queue))
+        ):
             if pod and attempts[pod.uid] >= MOST_FRUITLESS_ATTEMPTS:
                 resting.append(pod)
             elif pod:
@@ -112,8 +116,8 @@ class Scheduler:
                 last_attempt = clock.now()
                 self.schedule_one(pod)
             clock.advance()
-            if placed != self._placed:
-                placed = self._placed
+            if progress != self._placed + clock.changes:
+                progress = self._placed + clock.changes
                 attempts.clear()
                 while resting:
                     queue.put_back(resting.pop(), None)

@@ -1,24 +1,25 @@
-"""What kube-controller-manager would do: size the workloads, replace their pods, and keep the budgets' status."""
+"""What kube-controller-manager would do: size the workloads, roll them out, and replace their pods."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Annotated, NamedTuple
-
-import msgspec
+from collections.abc import Iterator
 
 from extender.cluster.admission import Admission
 from extender.cluster.manifests import Json, Manifest
-from extender.errors import InputError, blaming
+from extender.errors import InputError
 from extender.model import schema
-from extender.model.pod import PodInfo
-from extender.model.selectors import read_selector
+from extender.model.pod import Pod, PodInfo
 from extender.simulation.daemonsets import DaemonSet
 from extender.simulation.deployments import Deployment
-from extender.simulation.initial_state import InitialState, Member
+from extender.simulation.disruptions import belongs_to_node
+from extender.simulation.initial_state import InitialState, Member, Removal
 from extender.simulation.jobs import Job
-from extender.simulation.objects import Objects, StoredObject, rewritten
+from extender.simulation.objects import Objects, StoredObject, generated_names, new_manifest, uid_from
+from extender.simulation.rollouts import Rollout
 from extender.simulation.statefulsets import StatefulSet
-from extender.simulation.workload import Count, Workload
+from extender.simulation.workload import Replicas, Workload
+
+log = logging.getLogger(__name__)
 
 WORKLOADS: dict[str, type[Workload]] = {
     "ReplicaSet": Workload,  # Before Deployment, which takes its pods from them.
@@ -34,20 +35,30 @@ MOST_NEW_PODS = 150_000
 MOST_WITHOUT_ROOM = 20_000
 """How many more than the nodes could hold. Each costs an attempt, and its answer is known."""
 MOST_NEW_BYTES = 200_000_000
+MOST_FOLLOWERS = 1_000_000
+"""Pods that Jobs start as others end."""
 
-_Share = Count | Annotated[str, msgspec.Meta(pattern=r"^\d{1,3}%$")]
+
+class _Target(schema.Partial, frozen=True):
+    kind: str
+    name: str
 
 
-class Removal(NamedTuple):
-    pod: PodInfo
-    reason: str
+class _Scaling(schema.Partial, frozen=True):
+    scale_target_ref: _Target
+    min_replicas: Replicas | None = None
+
+
+class _Autoscaler(schema.Partial, frozen=True):
+    spec: _Scaling
 
 
 class Controllers:
-    """Creating it changes the initial state."""
+    """Creating it changes the initial state. It keeps `state.members` up to date from then on."""
 
     def __init__(self, objects: Objects, state: InitialState, admission: Admission) -> None:
         self.removals: list[Removal] = []
+        """Of pods that are gone before the run starts."""
         self._state = state
         self._by_pod: dict[str, Workload] = {}
         self._workloads = _without_parts(
@@ -58,12 +69,17 @@ class Controllers:
                 if not entry.metadata.deletion_timestamp and not _is_only_a_selector(entry)
             ]
         )
+        rescaled = set(self._apply_autoscalers(objects))
         for workload in self._workloads:
             self._by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
             if workload.entry.replaced:
                 self._shrink(workload)
+        outdated = {each: each.outdated() for each in self._workloads if each.rolls_out}
         # A live cluster's controllers have made what they can. Only new nodes give them more to do.
-        self._grow([each for each in self._workloads if not each.entry.live or isinstance(each, DaemonSet)])
+        self._grow(
+            [each for each in self._workloads if not each.entry.live or each in rescaled or isinstance(each, DaemonSet)]
+        )
+        self._rollouts = {each: Rollout(each, each.pace, old) for each, old in outdated.items() if old and each.pace}
 
     def workload_of(self, pod: PodInfo) -> str:
         return str(self._by_pod.get(pod.uid, ""))
@@ -80,50 +96,103 @@ class Controllers:
             if isinstance(workload, Deployment):
                 yield from workload.unlisted_replica_sets()
 
-    def replace(self, victim: PodInfo) -> Member | None:
-        workload = self._by_pod.get(victim.uid)
-        if workload is None or victim.terminating or (successor := workload.successor(victim)) is None:
+    def replace(self, pod: PodInfo, *, copying: bool = False) -> Member | None:
+        """The successor of a deleted pod. With `copying`, a controller that the input lacks makes a copy of it."""
+        workload = self._by_pod.get(pod.uid)
+        if pod.terminating:
             return None
-        self._enrol(successor, workload)
-        return successor
+        if workload is None:
+            copied = copying and pod.owner and not belongs_to_node(pod)
+            return self._enrol(self._copy(self._state.members[str(pod)]), None) if copied else None
+        successor = self._rollouts.get(workload, workload).successor(pod)
+        return self._enrol(successor, workload) if successor else None
+
+    def follow(self, ended: PodInfo) -> Member | None:
+        """The pod that a Job starts now that this one has run to its end."""
+        self._state.members.pop(str(ended), None)
+        workload = self._by_pod.pop(ended.uid, None)
+        follower = next(workload.followers, None) if isinstance(workload, Job) else None
+        return self._enrol(follower, workload) if follower else None
+
+    def rollout_steps(self, placed: PodInfo | None = None) -> Iterator[Member | Removal]:
+        """The first ones of every rollout, or those that a pod's placement allows."""
+        for workload in [self._by_pod.get(placed.uid)] if placed else self._rollouts:
+            if workload and (rollout := self._rollouts.get(workload)):
+                for step in rollout.steps(placed):
+                    yield self._enrol(step, workload) if isinstance(step, Member) else step
+
+    def obstacles(self) -> Iterator[str]:
+        return (each for rollout in self._rollouts.values() for each in rollout.obstacles())
+
+    def _apply_autoscalers(self, objects: Objects) -> Iterator[Workload]:
+        """Gives the workloads that a file's autoscaler has a say in."""
+        by_title = {str(each): each for each in self._workloads}
+        for entry in objects.of_kind("HorizontalPodAutoscaler"):
+            spec = entry.read(_Autoscaler).spec
+            title = f"{spec.scale_target_ref.kind} {entry.namespace}/{spec.scale_target_ref.name}"
+            if workload := by_title.get(title):
+                workload.fewest = max(workload.fewest, spec.min_replicas or 0)
+                if not entry.live:
+                    yield workload
+            elif not entry.metadata.uid:
+                log.warning("%s is skipped: no pods are made for %s", entry.manifest.origin, title)
 
     def _shrink(self, workload: Workload) -> None:
         """Only for a workload that a file has changed. In a dump, extra pods are a rollout's surge."""
-        leaving, why = (
-            (workload.active, "has a new template") if workload.rolls_out else (workload.surplus(), "shrinks")
-        )
-        for pod in leaving:
+        if workload.rolls_out:  # A pending pod is not available anyway, so it need not wait its turn.
+            at_once = [pod for pod in workload.outdated() if not (workload.pace and pod.node_name)]
+            self._remove(workload, at_once, "has a new template")
+        self._remove(workload, workload.surplus(), "shrinks")
+
+    def _remove(self, workload: Workload, pods: list[PodInfo], why: str) -> None:
+        for pod in pods:
             del self._state.members[str(pod)]
             self.removals.append(Removal(pod, f"{workload} {why}"))
-        gone = {pod.uid for pod in leaving}
+        gone = {pod.uid for pod in pods}
         workload.pods = [pod for pod in workload.pods if pod.uid not in gone]
 
     def _grow(self, workloads: list[Workload]) -> None:
         """Each first makes one pod, which shows what the rest would cost."""
         room = sum(node.allocatable["pods"] for node in self._state.nodes.values())
-        most = min(room + MOST_WITHOUT_ROOM, MOST_NEW_PODS)
-        pods = size = 0
+        timed = any(each.timing.given for each in workloads)
+        most = MOST_NEW_PODS if timed else min(room + MOST_WITHOUT_ROOM, MOST_NEW_PODS)
+        pods = size = followers = 0
         started = []
         for workload in workloads:
+            origin = workload.entry.manifest.origin
+            followers += workload.unstarted if isinstance(workload, Job) else 0
+            if followers > MOST_FOLLOWERS:
+                raise InputError(f"{origin}: the Jobs would run more than {MOST_FOLLOWERS:,} pods one after another")
             shortfall, members = workload.shortfall, workload.missing()
             if first := next(members, None):
                 pods, size = pods + shortfall, size + shortfall * len(first.manifest.json)
                 if pods > most or size > MOST_NEW_BYTES:
                     raise InputError(
-                        f"{workload.entry.manifest.origin}: with its {shortfall:,} pods, the workloads exceed "
+                        f"{origin}: with its {shortfall:,} pods, the workloads exceed "
                         f"the limit of {most:,} new pods for nodes that hold {room:,}, "
                         f"or {MOST_NEW_BYTES // 10**6} MB of pods"
                     )
-                self._enrol(first, workload)
+                workload.pods.append(self._enrol(first, workload).pod)
                 started.append((workload, members))
         for workload, members in started:
-            for member in members:
-                self._enrol(member, workload)
+            workload.pods += [self._enrol(member, workload).pod for member in members]
 
-    def _enrol(self, member: Member, workload: Workload) -> None:
+    def _enrol(self, member: Member, workload: Workload | None) -> Member:
         self._state.members[str(member.pod)] = member
-        self._by_pod[member.pod.uid] = workload
-        workload.pods.append(member.pod)
+        if workload:
+            self._by_pod[member.pod.uid] = workload
+        return member
+
+    def _copy(self, member: Member) -> Member:
+        pod, raw = member.pod, member.manifest.read(Json)
+        assert pod.owner
+        names = (each for each in generated_names(f"{pod.owner.name}-") if self._state.is_free(pod.namespace, each))
+        name = pod.name if pod.owner.kind == "StatefulSet" else next(names)
+        copy = {
+            "metadata": raw["metadata"] | {"name": name, "uid": uid_from(pod.uid, "copy"), "creationTimestamp": None},
+            "spec": raw["spec"] | {"nodeName": None, "priority": pod.priority},
+        }
+        return Member(Pod.parse(copy), new_manifest("Pod", copy, member.manifest.origin), member.arrival)
 
 
 def _is_only_a_selector(entry: StoredObject) -> bool:
@@ -146,58 +215,3 @@ def _without_parts(workloads: list[Workload]) -> list[Workload]:
             replica_sets[:] = [each for each in replica_sets if each not in claimed]
         workload.find_pods()
     return [each for each in workloads if each not in claimed]
-
-
-class _Spec(schema.Partial, frozen=True):
-    selector: schema.LabelSelector | None = None
-    min_available: _Share | None = None
-    max_unavailable: _Share | None = None
-
-
-class _Status(schema.Partial, frozen=True):
-    disruptions_allowed: int | None = None
-    expected_pods: int | None = None
-
-
-class _Budget(schema.Partial, frozen=True):
-    spec: _Spec | None = None
-    status: _Status | None = None
-
-
-class Budget:
-    """One that no controller has seen gets its status from the pods, of which the placed ones count as healthy."""
-
-    def __init__(self, entry: StoredObject, pods: Iterable[PodInfo]) -> None:
-        self._entry = entry
-        given = entry.read(_Budget)
-        spec, status = given.spec or _Spec(), given.status or _Status()
-        with blaming(entry.manifest.origin):
-            self._selector = read_selector(spec.selector, "spec.selector")
-        blank = status.expected_pods == 0 and not entry.metadata.uid  # as `kubectl create --dry-run` writes it
-        if status.disruptions_allowed is None or blank:
-            self._allowed = _allowed(spec, [pod for pod in pods if self.covers(pod) and not pod.finished])
-        else:
-            self._allowed = status.disruptions_allowed
-
-    def covers(self, pod: PodInfo) -> bool:
-        return pod.namespace == self._entry.namespace and not pod.terminating and self._selector.matches(pod.labels)
-
-    def spend(self) -> None:
-        self._allowed = max(self._allowed - 1, 0)
-
-    @property
-    def manifest(self) -> Manifest:
-        raw = self._entry.raw
-        status = (raw.get("status") or {}) | {"disruptionsAllowed": self._allowed}
-        return rewritten(self._entry.manifest, raw | {"status": status})
-
-
-def _allowed(spec: _Spec, pods: list[PodInfo]) -> int:
-    def counted(share: int | str) -> int:
-        return share if isinstance(share, int) else -(-int(share[:-1]) * len(pods) // 100)
-
-    if spec.max_unavailable is None:
-        needed = counted(spec.min_available or 0)
-    else:
-        needed = max(len(pods) - counted(spec.max_unavailable), 0)
-    return max(sum(bool(pod.node_name) for pod in pods) - needed, 0)

@@ -1,6 +1,6 @@
 """DaemonSets, which pin one pod to each node that suits it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 from extender.cluster.manifests import Json
@@ -18,9 +18,14 @@ _TOLERATED = {
 
 class DaemonSet(Workload):
     rank = 0
+    default_update = (0, 1)
 
-    def surplus(self) -> Sequence[PodInfo]:
-        return ()
+    @property
+    def wanted(self) -> int:
+        return sum(map(self._suits, self._state.nodes.values()))
+
+    def surplus(self) -> list[PodInfo]:
+        return []
 
     @property
     def shortfall(self) -> int:
@@ -33,14 +38,17 @@ class DaemonSet(Workload):
     def _unserved(self) -> list[str]:
         served = {_node_of(pod) for pod in self.pods if not pod.finished}
         return [
-            node.name
-            for entry, node in self._state.nodes.items()
+            name
+            for name, node in self._state.nodes.items()
             # A live DaemonSet has seen to the live nodes already.
-            if node.name not in served and not (entry.live and self.entry.live) and self._suits(node)
+            if name not in served
+            and not (self._state.node_entries[name].live and self.entry.live)
+            and self._suits(node)
         ]
 
     def successor(self, victim: PodInfo) -> Member | None:
-        return self._pinned(victim.node_name)
+        node = self._state.nodes.get(victim.node_name)
+        return self._pinned(node.name) if node and self._suits(node) else None
 
     @cached_property
     def _admitted(self) -> Pod:

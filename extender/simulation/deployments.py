@@ -17,6 +17,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 class Deployment(Workload):
     """The pods of all its revisions count, so a rollout in progress adds only what is missing from `replicas`."""
 
+    default_update = ("25%", "25%")
     replica_sets: tuple[Workload, ...] = ()
 
     def claims(self, replica_set: Workload) -> bool:
@@ -56,7 +57,7 @@ class Deployment(Workload):
         if self.replica_sets and not self.rolls_out:
             newest = max(self.replica_sets, key=lambda each: (_revision_number(each.entry), each.wanted))
             return newest.entry.name, newest.template.labels.get(_HASH)
-        if hashed := [pod for pod in self.active if _HASH in pod.labels]:
+        if hashed := [pod for pod in self.active if _HASH in pod.labels and not self.rolls_out]:
             revision = max(hashed, key=lambda pod: (not pod.start_time, pod.start_time)).labels[_HASH]
         else:
             revision = suffix_from(msgspec.json.encode(self.template.raw, order="sorted"), 10)

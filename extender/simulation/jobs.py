@@ -1,4 +1,4 @@
-"""Jobs. No pod finishes during a simulation, so a Job makes those that would run at once."""
+"""Jobs, which make the pods that would run at once, and a further one for each that ends."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -42,18 +42,36 @@ class Job(Workload):
         if ended or self.spec.suspend:
             return 0
         parallelism = 1 if self.spec.parallelism is None else self.spec.parallelism
-        succeeded = max(self._status.succeeded or 0, 0 if self.rolls_out else sum(map(self._succeeded, self.pods)))
         if self.spec.completions is None:
-            return min(len(self.active), parallelism) if succeeded else parallelism
-        return max(min(parallelism, self.spec.completions - succeeded), 0)
+            return min(len(self.active), parallelism) if self._successes else parallelism
+        return max(min(parallelism, self.spec.completions - self._successes), 0)
+
+    @cached_property
+    def unstarted(self) -> int:
+        """How many pods will follow the first ones."""
+        if self.timing.runs_for is None or not self.wanted:
+            return 0
+        return max((self.spec.completions or 0) - self._successes - max(self.wanted, len(self.active)), 0)
+
+    @cached_property
+    def followers(self) -> Iterator[Member]:
+        return islice(self._new_pods, self.unstarted)
 
     def missing(self) -> Iterator[Member]:
+        return islice(self._new_pods, self.shortfall)
+
+    @cached_property
+    def _successes(self) -> int:
+        return max(self._status.succeeded or 0, 0 if self.rolls_out else sum(map(self._succeeded, self.pods)))
+
+    @cached_property
+    def _new_pods(self) -> Iterator[Member]:
         if self.spec.completion_mode != "Indexed":
-            return super().missing()
+            return map(self._make, self._names)
         running = {pod.labels.get(_INDEX) for pod in self.active}
         done = [*_ranges(self._status.completed_indexes), *_ranges(self._status.failed_indexes)]
         indexes = (str(index) for index in _outside(done, self.spec.completions or 1) if str(index) not in running)
-        return map(self._indexed, islice(indexes, self.shortfall))
+        return map(self._indexed, indexes)
 
     def successor(self, victim: PodInfo) -> Member | None:
         return self._indexed(victim.labels[_INDEX]) if _INDEX in victim.labels else super().successor(victim)
@@ -72,8 +90,7 @@ class Job(Workload):
     def _succeeded(self, pod: PodInfo) -> bool:
         """The Job's status may lag behind its pods', or have been left out."""
         member = self._state.members.get(str(pod)) if pod.finished else None
-        status = schema.decode(member.manifest.json, schema.Pod).status if member else None
-        return status is not None and status.phase == "Succeeded"
+        return member is not None and member.phase == "Succeeded"
 
     def _indexed(self, index: str) -> Member:
         name = next(filter(self._is_free, generated_names(f"{self.entry.name}-{index}-")))

@@ -5,11 +5,11 @@ import logging
 import re
 import uuid
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -35,11 +35,15 @@ _NAMESPACED = (
     *map(Watch, ("Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")),
     *map(Watch, ("PodDisruptionBudget", "PersistentVolumeClaim", "CSIStorageCapacity")),
     Watch("LimitRange", "v1"),
+    Watch("ResourceQuota", "v1"),
+    Watch("HorizontalPodAutoscaler", "autoscaling/v2"),
 )
 KINDS = {watch.kind: watch for watch in (*_CLUSTER_WIDE, *_NAMESPACED)}
 """What a simulation reads, whichever plugins run."""
 
 _HOLD_BUT_RUN_NO_PODS = ("ControllerRevision", "CustomResourceDefinition", "PodTemplate")
+_CHANGEABLE = ("Node", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
+_HOOKS_OF_AN_INSTALL = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
@@ -53,6 +57,11 @@ class _Metadata(schema.Partial, frozen=True):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     owner_references: list[schema.OwnerReference] | None = None
+    annotations: "_Annotations | None" = None
+
+
+class _Annotations(schema.Partial, frozen=True):
+    hook: str | None = msgspec.field(default=None, name="helm.sh/hook")
 
 
 class _Object(schema.Partial, frozen=True):
@@ -88,11 +97,21 @@ class StoredObject:
         return self.manifest.read(shape)
 
 
+class Snapshot(NamedTuple):
+    manifests: Sequence[Manifest]
+    unavailable: Mapping[str, str]
+    """Why each kind that the cluster would not list is missing."""
+
+
 class Objects:
-    def __init__(self, live: Iterable[Manifest], files: Iterable[Manifest], watched: Container[str]) -> None:
+    def __init__(
+        self, live: Iterable[Manifest], files: Iterable[Manifest], watched: Container[str], namespace: str
+    ) -> None:
         self.others: list[Manifest] = []
         """Of the further kinds that plugins watch."""
-        self._watched = watched
+        self._watched, self._namespace = watched, namespace
+        self._existing: set[tuple[str, str, str | None, bytes]] = set()
+        """The dumped objects of kinds that make no pods here, each with its spec."""
         self._entries: dict[str, dict[tuple[str, str], StoredObject]] = defaultdict(dict)
         self._positions = count()
         self._names: dict[tuple[str, str, str], Iterator[str]] = {}
@@ -108,11 +127,19 @@ class Objects:
         return self._entries[kind].get((namespace, name))
 
     def _add(self, manifest: Manifest, live: bool) -> None:
-        if not _is_known(manifest):
-            self._set_aside(manifest)
-            return
+        known = _is_known(manifest)
         metadata = schema.decode(manifest.json, _Object).metadata or _Metadata()
-        namespace = "" if KINDS[manifest.kind] in _CLUSTER_WIDE else metadata.namespace or "default"
+        hook = (metadata.annotations or _Annotations()).hook
+        if hook and not metadata.uid and _HOOKS_OF_AN_INSTALL.isdisjoint(map(str.strip, hook.split(","))):
+            if _has_containers(manifest):
+                log.warning("%s is skipped: neither helm install nor upgrade runs a %s hook", manifest.origin, hook)
+            return
+        namespace = "" if KINDS.get(manifest.kind) in _CLUSTER_WIDE else metadata.namespace or self._namespace
+        if namespace not in ("", "default") and not (metadata.namespace or metadata.uid):
+            manifest = rewritten(manifest, merge_patch(manifest.read(Json), {"metadata": {"namespace": namespace}}))
+        if not known:
+            self._set_aside(manifest, metadata, namespace)
+            return
         entries = self._entries[manifest.kind]
         if not (name := metadata.name):
             if not metadata.generate_name:
@@ -127,25 +154,41 @@ class Objects:
         if earlier := entries.get((namespace, name)):
             if earlier.raw == entry.raw:
                 return
-            if not earlier.live:
+            if not (earlier.metadata.uid or (manifest.kind in _CHANGEABLE and _file(earlier) != _file(entry))):
                 log.warning("%s replaces the one in %s", manifest.origin, earlier.manifest.origin.rpartition(": ")[0])
             entry.replaced = earlier.replaced or earlier
             entry.manifest = _applied(entry, earlier)
         entries[namespace, name] = entry
 
-    def _set_aside(self, manifest: Manifest) -> None:
+    def _set_aside(self, manifest: Manifest, metadata: _Metadata, namespace: str) -> None:
         if manifest.kind in self._watched and manifest.kind not in KINDS:
             self.others.append(manifest)
-        elif b'"containers"' in bytes(manifest.json) and manifest.kind not in _HOLD_BUT_RUN_NO_PODS:
-            advice = "; to try one run, give its jobTemplate as a Job" * (manifest.kind == "CronJob")
-            log.warning("%s is skipped: no pods are made for this kind%s", manifest.origin, advice)
+        elif _is_custom(manifest) or (_has_containers(manifest) and manifest.kind not in _HOLD_BUT_RUN_NO_PODS):
+            spec = msgspec.json.encode(manifest.read(Json).get("spec"), order="sorted")
+            if metadata.uid and self._entries["Pod"]:  # Its pods are in the dump.
+                self._existing.add((manifest.kind, namespace, metadata.name, spec))
+            elif (manifest.kind, namespace, metadata.name, spec) not in self._existing:
+                advice = "; to try one run, give its jobTemplate as a Job" * (manifest.kind == "CronJob")
+                log.warning("%s is skipped: no pods are made for this kind%s", manifest.origin, advice)
+
+
+def _file(entry: StoredObject) -> str:
+    return re.split(r", (?:document|item) \d", entry.manifest.origin.rpartition(": ")[0])[0]
+
+
+def _has_containers(manifest: Manifest) -> bool:
+    return b'"containers"' in bytes(manifest.json)
+
+
+def _is_custom(manifest: Manifest) -> bool:
+    group = manifest.api_version.rpartition("/")[0]
+    return "." in group and not group.endswith(".k8s.io")
 
 
 def _is_known(manifest: Manifest) -> bool:
     if not re.fullmatch(r"[-A-Za-z0-9]+", manifest.kind):
         raise InputError(f"kind: {manifest.kind!r} is not a word in ASCII{suggestion(manifest.kind, KINDS)}")
-    group = manifest.api_version.rpartition("/")[0]
-    custom = "." in group and not group.endswith(".k8s.io")
+    group, custom = manifest.api_version.rpartition("/")[0], _is_custom(manifest)
     if (watch := KINDS.get(manifest.kind)) is None:
         if not custom and (near := _misspelt(manifest.kind)):
             raise InputError(f"kind: there is no kind {manifest.kind}{near}")
@@ -196,12 +239,17 @@ def suffix_from(seed: bytes, length: int) -> str:
 
 
 def generated_names(prefix: str) -> Iterator[str]:
-    return (prefix + suffix_from(f"{prefix}{number}".encode(), 5) for number in count())
+    given = set()
+    for number in count():
+        if (name := prefix + suffix_from(f"{prefix}{number}".encode(), 5)) not in given:
+            given.add(name)
+            yield name
 
 
-def read_snapshot(client: ApiClient, watches: Iterable[Watch], unavailable: dict[str, str]) -> Iterator[Manifest]:
+def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Snapshot:
     """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable."""
-    missing = []
+    manifests: list[Manifest] = []
+    missing, unavailable = [], {}
     for watch in (KINDS | {watch.key: watch for watch in watches if watch.kind not in KINDS}).values():
         kind = watch.kind
         try:
@@ -213,6 +261,7 @@ def read_snapshot(client: ApiClient, watches: Iterable[Watch], unavailable: dict
                 missing.append(kind)
             unavailable[watch.key] = unavailability(watch, error)
         else:
-            yield from (Manifest(watch.group_version, kind, item, f"{client.server}: {kind}") for item in items)
+            manifests += (Manifest(watch.group_version, kind, item, f"{client.server}: {kind}") for item in items)
     if missing:
         log.warning("the snapshot lacks these kinds, which the cluster would not list: %s", ", ".join(missing))
+    return Snapshot(manifests, unavailable)

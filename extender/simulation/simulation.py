@@ -1,8 +1,10 @@
-"""The standalone scheduler on a cluster in memory and a virtual clock, and what it found."""
+"""The standalone scheduler on a cluster in memory and a virtual clock, with the controllers that answer it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from extender.assembly import lenient, make_engine
 from extender.cluster.admission import Admission
@@ -10,171 +12,252 @@ from extender.cluster.cache import Needs
 from extender.cluster.manifests import Manifest
 from extender.engine.clock import VirtualClock
 from extender.engine.profile import Profile
-from extender.kube.client import ApiClient
-from extender.model import schema
 from extender.model.pod import Pod, PodInfo
 from extender.plugins.volumes.storage import WATCHES
 from extender.scheduler import Failure, Observer, Recording, Scheduler
 from extender.scheduler.extenders import Extenders
-from extender.simulation.controllers import Budget, Controllers
-from extender.simulation.initial_state import InitialState
-from extender.simulation.objects import KINDS, Objects, read_snapshot
+from extender.simulation.budgets import Budgets
+from extender.simulation.controllers import Controllers
+from extender.simulation.disruptions import Drain, belongs_to_node, displaced, select_nodes
+from extender.simulation.initial_state import InitialState, Member, Removal
+from extender.simulation.objects import KINDS, Objects, Snapshot, StoredObject
+from extender.simulation.quotas import Quotas
+from extender.simulation.result import Departure, Placement, SimulationResult, Victim
 from extender.simulation.storage import Storage
-from extender.simulation.warnings import warn_of_doubts
+from extender.simulation.usage import Usage
+from extender.simulation.warnings import Doubts
 
 _UNDECIDED = "it was still waiting when nothing more could happen"
 
 
-class Placement(schema.Partial, frozen=True):
-    namespace: str
-    name: str
-    node: str | None
-    message: str
-    """Why the pod is pending; empty if it is placed."""
-    workload: str
-
-
-class Departure(schema.Partial, frozen=True):
-    namespace: str
-    name: str
-    node: str | None
-    message: str
-
-
-class Victim(schema.Partial, frozen=True):
-    namespace: str
-    name: str
-    node: str
-    preemptor: str
-    replacement: str | None
-    """The name of the pod that its workload made in its place."""
-
-
-class NodeUse(schema.Partial, frozen=True):
-    name: str
-    added: int
-    """How many pods the simulation put there."""
-    requested: dict[str, int]
-    allocatable: dict[str, int]
-
-
-class SimulationResult(schema.Partial, frozen=True):
-    pods: list[Placement]
-    victims: list[Victim]
-    removed: list[Departure]
-    """The pods of workloads that a file changed or scaled down."""
-    nodes: list[NodeUse]
-
-    @property
-    def pending(self) -> list[Placement]:
-        return [each for each in self.pods if each.node is None]
+class Scenario(NamedTuple):
+    files: Sequence[Manifest]
+    snapshot: Snapshot = Snapshot((), {})
+    namespace: str = "default"
+    drain: Sequence[str] = ()
+    lose: Sequence[str] = ()
+    added_nodes: Sequence[Manifest] = ()
+    seed: int = 0
+    first_of_equals: bool = False
 
 
 class Simulation(Observer):
     """Creating it reads the input, and raises InputError for what is wrong with it. It runs once."""
 
-    def __init__(self, profiles: Sequence[Profile], files: Iterable[Manifest], client: ApiClient | None = None) -> None:
-        needs = Needs.of(plugin for profile in profiles for plugin in profile.plugins)
-        watches = needs.watches.values()
-        unavailable: dict[str, str] = {}
-        objects = Objects(
-            read_snapshot(client, watches, unavailable) if client else (), files, {each.kind for each in watches}
-        )
+    def __init__(self, profiles: Sequence[Profile], scenario: Scenario) -> None:
+        self._scenario = scenario
+        watches = Needs.of(plugin for profile in profiles for plugin in profile.plugins).watches.values()
+        files = [*scenario.files, *scenario.added_nodes]
+        objects = Objects(scenario.snapshot.manifests, files, {each.kind for each in watches}, scenario.namespace)
         admission = Admission(strict=True)
         admission.learn(entry.manifest for kind in KINDS for entry in objects.of_kind(kind))
-        self._state = InitialState(objects, admission)
-        self._controllers = Controllers(objects, self._state, admission)
-        by_namespace = defaultdict(list)
-        for member in self._state.members.values():
-            by_namespace[member.pod.namespace].append(member.pod)
-        self._budgets = [Budget(each, by_namespace[each.namespace]) for each in objects.of_kind("PodDisruptionBudget")]
+        self._state = state = InitialState(objects, admission)
+        original = dict(list(state.nodes.items())[: len(state.nodes) - len(scenario.added_nodes)])
+        state.lose(select_nodes("--lose", scenario.lose, original))
+        state.cordon(select_nodes("--drain", scenario.drain, original))
+        existing = (each for each in state.members.values() if each.dumped or each.pod.node_name or each.pod.owner)
+        self._quotas = Quotas(objects, existing)
+        self._controllers = Controllers(objects, state, admission)
+        self._budgets = Budgets(objects, state)
+        self._drain = Drain(state, self._budgets)
+        self._clock = VirtualClock()
         self._engine = make_engine(
-            lenient(profiles), self._manifests(objects), clock=VirtualClock(), optional=[*WATCHES.values()]
+            lenient(profiles), self._manifests(objects), clock=self._clock, optional=[*WATCHES.values()]
         )
         self._cluster = self._engine.memory
-        self._cluster.cache.unavailable.update(unavailable)
+        self._cluster.cache.unavailable.update(scenario.snapshot.unavailable)
         self._storage = Storage(objects, self._cluster)
-        warn_of_doubts(objects, self._state, self._controllers, self._engine.profiles, self._storage.missing)
+        self._usage = Usage(state.nodes, self._clock)
+        self._doubts = Doubts(objects, state.nodes, self._usage, self._engine.profiles, self._storage.missing)
         self._placements: dict[str, Placement] = {}
         self._victims: list[Victim] = []
-        self._gone: set[str] = set()
-        self._tried: set[str] = set()
+        self._removed: list[tuple[Removal, PodInfo | None]] = []
+        """Each with its replacement."""
+        self._tried = 0
+        self._to_arrive = len(state.later)
+        self._timed = bool(state.later)
         self._progress: Callable[[int, int], None] = lambda tried, total: None
-        for pod in self._cluster.cache.pods.pending.values():
-            if not pod.terminating:
-                self._expect(pod)
+        self._cluster.cache.listeners.append(self._on_change)
+        self._begin()
 
     def run(
         self,
-        seed: int = 0,
         recording: Recording | None = None,
         progress: Callable[[int, int], None] | None = None,
         extenders: Extenders | None = None,
     ) -> SimulationResult:
         """`progress` is told how many pods have been tried, and of how many."""
         self._progress = progress or self._progress
-        self._cluster.cache.listeners.append(self._on_change)
         if extenders:
             extenders = extenders._replace(manifest_of=lambda pod: bytes(self._state.members[str(pod)].manifest.json))
         self._engine.start()
         try:
             Scheduler(
-                self._engine, observer=self, recording=recording, takes=lambda pod: True, seed=seed, extenders=extenders
+                self._engine,
+                observer=self,
+                recording=recording,
+                takes=lambda pod: True,
+                seed=self._scenario.seed,
+                extenders=extenders,
+                first_of_equals=self._scenario.first_of_equals,
             ).run_until_idle()
-            removed = [
-                Departure(pod.namespace, pod.name, pod.node_name or None, reason)
-                for pod, reason in self._controllers.removals
-            ]
-            return SimulationResult(list(self._placements.values()), list(self._victims), removed, self._node_use())
+            self._doubts.warn()
+            return self._result()
         finally:
             self._engine.stop()
 
     def placed(self, pod: Pod, node_name: str) -> None:
-        self._note(pod, node_name, "")
+        self._note(pod, node=node_name, message="", placed_at=self._now)
+        self._clock.run_async(partial(self._started, self._state.members[str(pod)], node_name))
 
     def failed(self, pod: Pod, failure: Failure) -> None:
-        self._note(pod, None, failure.message)
+        self._note(pod, message=failure.message)
 
     def gated(self, pod: Pod, message: str) -> None:
-        self._note(pod, None, message)
+        self._note(pod, message=message)
 
     def preempted(self, victim: PodInfo, preemptor: Pod) -> None:
-        if victim.uid not in self._gone:
+        if self._is_there(victim):
             return  # It only waited on a permit, and is pending again.
-        spent = [budget for budget in self._budgets if budget.covers(victim)]
-        for budget in spent:
-            budget.spend()
-        changes = [budget.manifest for budget in spent]
         if successor := self._controllers.replace(victim):
-            self._placements.pop(victim.uid, None)
-            self._tried.discard(victim.uid)
-            if not successor.pod.node_name:
-                self._expect(successor.pod)
-            changes.append(successor.manifest)
+            self._tried -= self._placements.pop(victim.uid, None) is not None
+            self._clock.run_async(partial(self._carry_out, [successor]))
         elif victim.uid in self._placements:
-            self._note(victim, None, f"preempted by {preemptor}")
+            self._note(victim, message=f"preempted by {preemptor}")
         replacement = successor.pod.name if successor else None
         self._victims.append(Victim(victim.namespace, victim.name, victim.node_name, str(preemptor), replacement))
-        self._engine.clock.run_async(partial(self._cluster.load, changes))
+
+    def _begin(self) -> None:
+        state = self._state
+        leaving = list(displaced(state))
+        for removal in self._controllers.removals:
+            self._quotas.release(removal.pod)
+            self._removed.append((removal, None))
+        for member in sorted(state.members.values(), key=lambda each: each.arrival):
+            self._submit(member, initial=True)
+        for moment, entry in state.later:
+            self._clock.expect(moment, partial(self._arrive, entry))
+        state.later.clear()
+        self._evict(leaving)
+        self._carry_out(self._controllers.rollout_steps())
+        self._evict(self._drain.evictions())
+
+    def _arrive(self, entry: StoredObject) -> None:
+        member = self._state.member(entry)
+        self._state.members[str(member.pod)] = member
+        self._to_arrive -= 1
+        self._create(member)
+
+    def _submit(self, member: Member, initial: bool = False) -> None:
+        timing = member.timing
+        self._timed |= timing.given
+        if timing.arrives_after and timing.arrives_after > self._clock.now():
+            self._clock.expect(timing.arrives_after, partial(self._create, member, initial))
+        else:
+            self._create(member, initial)
+
+    def _create(self, member: Member, initial: bool = False) -> None:
+        """The budgets and rollouts have counted an `initial` pod already."""
+        pod = member.pod
+        refusal = self._quotas.admit(member)
+        if refusal or not (pod.node_name or pod.finished or pod.terminating):
+            earlier = self._placements.get(pod.uid)
+            since = earlier.arrived_at if earlier else self._now
+            workload = self._controllers.workload_of(pod)
+            self._tried += bool(refusal) - bool(earlier)
+            self._placements[pod.uid] = Placement(pod.namespace, pod.name, None, refusal or _UNDECIDED, workload, since)
+            if refusal:
+                return
+            if pod.volumes and isinstance(pod, Pod):
+                self._storage.make_claims(pod, *self._controllers.claim_templates(pod))
+        elif pod.uid in self._placements:  # A quota had held it back.
+            self._note(pod, node=pod.node_name, message="", placed_at=self._now)
+        self._cluster.load([member.manifest])
+        self._doubts.check_created(member, self._subject(pod))
+        if pod.node_name and initial:
+            self._await_end(member)
+            if member.made:
+                self._doubts.check_started(member, pod.node_name, self._subject(pod))
+        elif pod.node_name:
+            self._clock.expect(self._clock.now(), partial(self._started, member, pod.node_name))
+
+    def _started(self, member: Member, node_name: str) -> None:
+        pod = member.pod
+        self._doubts.check_started(member, node_name, self._subject(pod))
+        self._await_end(member)
+        if budgets := self._budgets.count(pod, +1):
+            self._cluster.load(budgets)
+        self._carry_out(self._controllers.rollout_steps(pod))
+        if budgets:
+            self._evict(self._drain.evictions())
+
+    def _await_end(self, member: Member) -> None:
+        if (seconds := member.timing.runs_for) is not None:
+            self._clock.expect(self._clock.now() + seconds, partial(self._end, member.pod))
+
+    def _end(self, pod: PodInfo) -> None:
+        if not self._is_there(pod):
+            return
+        placement = self._placements.get(pod.uid)
+        self._cluster.evict(pod)
+        if placement:
+            self._placements[pod.uid] = replace(placement, ended_at=self._now)
+        if follower := self._controllers.follow(pod):
+            self._submit(follower)
+
+    def _carry_out(self, steps: Iterable[Member | Removal]) -> None:
+        for step in steps:
+            if isinstance(step, Member):
+                self._submit(step)
+            else:
+                self._cluster.evict(step.pod)
+                self._removed.append((step, None))
+
+    def _evict(self, removals: Iterable[Removal]) -> None:
+        for removal in removals:
+            pod = removal.pod
+            self._cluster.evict(pod)
+            successor = self._controllers.replace(pod, copying=True)
+            self._removed.append((removal, successor.pod if successor else None))
+            if successor:
+                self._submit(successor)
+            elif not (pod.terminating or belongs_to_node(pod) or self._controllers.workload_of(pod)):
+                self._doubts.add(f"Pod {pod}", f"{removal.reason}, and nothing replaces it")
 
     def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
-        if kind == "Pod" and old is not None and new is None:
-            self._gone.add(old.uid)
-            if old.uid in self._placements:
-                self._note(old, None, "it was evicted by a plugin")
+        if kind != "Pod":
+            return
+        if old:
+            self._usage.count(old, -1)
+        if new:
+            self._usage.count(new, +1)
+        elif old:
+            self._on_deletion(old)
 
-    def _expect(self, pod: PodInfo) -> None:
-        if pod.volumes and isinstance(pod, Pod):
-            self._storage.make_claims(pod, *self._controllers.claim_templates(pod))
-        self._placements[pod.uid] = Placement(
-            pod.namespace, pod.name, None, _UNDECIDED, self._controllers.workload_of(pod)
-        )
+    def _on_deletion(self, pod: PodInfo) -> None:
+        self._drain.forget(pod)
+        if pod.uid in self._placements:  # Unless whoever deleted it knows better.
+            self._note(pod, node=None, message="it was evicted by a plugin", ended_at=self._now)
+        if pod.node_name and (budgets := self._budgets.count(pod, -1)):
+            self._cluster.load(budgets)
+        if self._quotas.release(pod):
+            self._clock.expect(self._clock.now(), lambda: self._carry_out(self._quotas.retries()))
 
-    def _note(self, pod: PodInfo, node_name: str | None, message: str) -> None:
-        workload = self._controllers.workload_of(pod)
-        self._placements[pod.uid] = Placement(pod.namespace, pod.name, node_name, message, workload)
-        self._tried.add(pod.uid)
-        self._progress(len(self._tried), len(self._placements))
+    def _note(self, pod: PodInfo, **changes: object) -> None:
+        if before := self._placements.get(pod.uid):
+            self._placements[pod.uid] = replace(before, **changes)
+            self._tried += before.message == _UNDECIDED
+            self._progress(self._tried, len(self._placements) + self._to_arrive)
+
+    @property
+    def _now(self) -> float:
+        return round(self._clock.now(), 9)
+
+    def _is_there(self, pod: PodInfo) -> bool:
+        return self._cluster.cache.pods.observed(pod.uid) is not None
+
+    def _subject(self, pod: PodInfo) -> str:
+        return self._controllers.workload_of(pod) or f"Pod {pod}"
 
     def _manifests(self, objects: Objects) -> Iterator[Manifest]:
         yield from self._controllers.replica_sets()
@@ -182,19 +265,26 @@ class Simulation(Observer):
             if kind not in ("Node", "Pod", "PodDisruptionBudget"):
                 yield from (entry.manifest for entry in objects.of_kind(kind))
         yield from objects.others
-        yield from (budget.manifest for budget in self._budgets)
-        yield from self._state.manifests()
+        yield from self._budgets.manifests()
+        yield from self._state.node_manifests()
 
-    def _node_use(self) -> list[NodeUse]:
-        requested: dict[str, Counter[str]] = defaultdict(Counter)
-        for pod in self._cluster.cache.pods.placed.values():
-            requested[pod.node_name].update({**pod.requests, "pods": 1})
-        added = Counter(each.node for each in self._placements.values())
-        return [
-            NodeUse(node.name, added[node.name], _by_name(requested[node.name]), _by_name(node.allocatable))
-            for node in self._state.nodes.values()
-        ]
+    def _result(self) -> SimulationResult:
+        pods, timeline = list(self._placements.values()), self._usage.timeline() if self._timed else None
+        return SimulationResult(
+            pods=pods,
+            victims=list(self._victims),
+            removed=[self._departure(*each) for each in self._removed],
+            blocked=[*self._controllers.obstacles(), *self._drain.obstacles()],
+            nodes=self._usage.by_node(pods),
+            added_nodes=len(self._scenario.added_nodes),
+            summary=self._usage.summary(pods, len(self._victims), timeline),
+            timeline=timeline,
+        )
 
-
-def _by_name(amounts: Mapping[str, int]) -> dict[str, int]:
-    return dict(sorted(amounts.items()))
+    def _departure(self, removal: Removal, successor: PodInfo | None) -> Departure:
+        pod = removal.pod
+        departure = Departure(pod.namespace, pod.name, pod.node_name or None, removal.reason)
+        if successor is None:
+            return departure
+        node = self._placements[successor.uid].node if successor.uid in self._placements else successor.node_name
+        return replace(departure, replacement=successor.name, moved_to=node or None)

@@ -1,6 +1,6 @@
 """StatefulSets, whose pods have fixed names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import msgspec
@@ -18,7 +18,14 @@ _HASH = "controller-revision-hash"
 class StatefulSet(Workload):
     """All ordinals are tried at once, so that each gets an answer. A terminating pod still holds its name."""
 
-    def surplus(self) -> Sequence[PodInfo]:
+    default_update = (0, 1)
+
+    def outdated(self) -> list[PodInfo]:
+        first = self._ordinals.start + (self._update.partition or 0)
+        highest_first = sorted(self.active, key=lambda pod: -(_ordinal(pod.name) or 0))
+        return [pod for pod in highest_first if (_ordinal(pod.name) or 0) >= first]
+
+    def surplus(self) -> list[PodInfo]:
         return [pod for pod in self.active if not self._is_wanted(pod.name)]
 
     @property
@@ -47,13 +54,14 @@ class StatefulSet(Workload):
         return range(first, first + self.wanted)
 
     def _is_wanted(self, name: str) -> bool:
-        ordinal = int64(name.rpartition("-")[2])
+        ordinal = _ordinal(name)
         return ordinal is not None and ordinal in self._ordinals and name == f"{self.entry.name}-{ordinal}"
 
     @cached_property
     def _labels(self) -> dict[str, str]:
         fresh = f"{self.entry.name}-{suffix_from(msgspec.json.encode(self.template.raw, order='sorted'), 10)}"
-        return {_HASH: next((pod.labels[_HASH] for pod in reversed(self.active) if _HASH in pod.labels), fresh)}
+        current = [] if self.rolls_out else self.active
+        return {_HASH: next((pod.labels[_HASH] for pod in reversed(current) if _HASH in pod.labels), fresh)}
 
     def _replica(self, name: str) -> Member:
         labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": name.rpartition("-")[2]}
@@ -63,3 +71,7 @@ class StatefulSet(Workload):
         volumes += [each for each in own if each.get("name") not in claims]
         spec = {"hostname": name, "subdomain": self.spec.service_name or "", "volumes": volumes}
         return self._make(name, labels, spec=spec)
+
+
+def _ordinal(name: str) -> int | None:
+    return int64(name.rpartition("-")[2])

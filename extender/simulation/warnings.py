@@ -2,18 +2,20 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 
 from extender.errors import InvalidPod
 from extender.model import schema
+from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.scheduler.unported import unchecked_claims, unported_needs
-from extender.simulation.controllers import Controllers
-from extender.simulation.initial_state import InitialState
+from extender.simulation.disruptions import evicting_taint
+from extender.simulation.initial_state import Member
 from extender.simulation.objects import Objects
+from extender.simulation.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -26,36 +28,56 @@ class _DeviceClass(schema.Partial, frozen=True):
     spec: _DeviceClassSpec | None = None
 
 
-def warn_of_doubts(
-    objects: Objects, state: InitialState, controllers: Controllers, profiles: Collection[str], no_storage: str
-) -> None:
+class Doubts:
     """Each is said once, with the first pod or workload that it is about."""
-    doubts: dict[str, dict[str, None]] = defaultdict(dict)
-    node_names = {node.name for node in state.nodes.values()}
-    classes = (entry.read(_DeviceClass).spec for entry in objects.of_kind("DeviceClass"))
-    device_resources = {spec.extended_resource_name or "" for spec in classes if spec}
-    if not node_names:
-        log.warning("there are no nodes; add `kubectl get nodes -o yaml` to the files, or pass --kubeconfig")
-    for pod, _, _ in state.members.values():
-        found = []
+
+    def __init__(
+        self, objects: Objects, nodes: Mapping[str, Node], usage: Usage, profiles: Collection[str], no_storage: str
+    ) -> None:
+        self._nodes, self._usage, self._profiles, self._no_storage = nodes, usage, profiles, no_storage
+        classes = (entry.read(_DeviceClass).spec for entry in objects.of_kind("DeviceClass"))
+        self._device_resources = {spec.extended_resource_name or "" for spec in classes if spec}
+        self._subjects: dict[str, dict[str, None]] = defaultdict(dict)
+        self._pinned: dict[str, str] = {}
+        """For each node, the last thing that has put a pod there by `nodeName`."""
+        if not objects.of_kind("Node"):
+            log.warning("there are no nodes; add `kubectl get nodes -o yaml` to the files, or pass --kubeconfig")
+
+    def add(self, subject: str, doubt: str) -> None:
+        self._subjects[doubt][subject] = None
+
+    def check_created(self, member: Member, subject: str) -> None:
+        pod = member.pod
         if pod.finished:
-            continue
-        if pod.node_name and pod.node_name not in node_names:
-            found.append("bound to a node that is not in the input, so not counted")
-        elif pod.node_name and pod.terminating:
-            found.append("terminating, and counted as still holding its room")
+            return
+        if node := self._nodes.get(pod.node_name):
+            if pod.terminating:
+                self.add(f"Pod {pod}", "terminating, and counted as still holding its room")
+            if not member.dumped:
+                self._pinned[node.name] = subject
+            if node.name in self._pinned and (over := self._usage.overfilled(node)):
+                doubt = f"nodeName overfills {node.name} in {' and '.join(over)}; a kubelet refuses what does not fit"
+                self.add(self._pinned[node.name], doubt)
         elif isinstance(pod, Pod) and not pod.node_name and not pod.terminating:
-            pod = msgspec.structs.replace(pod)  # What is read on demand would stay in memory with the original.
-            needs = unchecked_claims(pod, no_storage) + unported_needs(pod, device_resources)
-            found += [f"{need}; the result ignores that" for need in needs]
-            with suppress(InvalidPod):  # Its attempt says so.
-                found += [
-                    f"{each.defect}; the term matches no node" for each in pod.required_nodes.terms if each.defect
-                ]
-            if len(profiles) == 1 and pod.scheduler_name not in (*profiles, "default-scheduler"):
-                found.append(f"meant for the scheduler {pod.scheduler_name}, but tried with the only profile")
-        for doubt in found:
-            doubts[doubt][(not pod.node_name and controllers.workload_of(pod)) or f"Pod {pod}"] = None
-    for doubt, subjects in doubts.items():
-        first, *rest = subjects
-        log.warning("%s%s: %s", first, f" and {len(rest):,} more" if rest else "", doubt)
+            # What is read on demand would stay in memory with the original.
+            for doubt in self._of_pending(msgspec.structs.replace(pod)):
+                self.add(subject, doubt)
+
+    def check_started(self, member: Member, node_name: str, subject: str) -> None:
+        if (node := self._nodes.get(node_name)) is None:
+            self.add(subject, "bound to a node that is not in the input, so not counted")
+        elif taint := evicting_taint(member, node):
+            self.add(subject, f"placed on {node_name}, whose taint {taint.key}:NoExecute will evict it")
+
+    def warn(self) -> None:
+        for doubt, subjects in self._subjects.items():
+            first, *rest = subjects
+            log.warning("%s%s: %s", first, f" and {len(rest):,} more" if rest else "", doubt)
+
+    def _of_pending(self, pod: Pod) -> Iterator[str]:
+        needs = unchecked_claims(pod, self._no_storage) + unported_needs(pod, self._device_resources)
+        yield from (f"{need}; the result ignores that" for need in needs)
+        with suppress(InvalidPod):  # Its attempt says so.
+            yield from (f"{each.defect}; the term matches no node" for each in pod.required_nodes.terms if each.defect)
+        if len(self._profiles) == 1 and pod.scheduler_name not in (*self._profiles, "default-scheduler"):
+            yield f"meant for the scheduler {pod.scheduler_name}, but tried with the only profile"

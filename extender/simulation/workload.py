@@ -1,9 +1,10 @@
 """What all controllers do: find their pods, and make those that are missing from a template."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, islice
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -12,13 +13,30 @@ from extender.cluster.manifests import Json
 from extender.errors import InputError, blaming
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo, decode_pod
+from extender.model.resources import read_resources
 from extender.model.selectors import Selector, read_selector
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import KINDS, StoredObject, generated_names, new_manifest, uid_from
+from extender.simulation.timing import ANNOTATIONS, checked_timing
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 
+log = logging.getLogger(__name__)
+
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
-_Replicas: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Replicas: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Share: TypeAlias = Count | Annotated[str, msgspec.Meta(pattern=r"^\d{1,3}%$")]
+
+
+def scaled(share: int | str, total: int, *, round_up: bool = True) -> int:
+    """A number as it is, or a percentage of the total."""
+    return share if isinstance(share, int) else (int(share[:-1]) * total + 99 * round_up) // 100
+
+
+class Pace(NamedTuple):
+    """Of a rolling update, in pods."""
+
+    surge: int
+    unavailable: int
 
 
 class _Template(schema.Partial, frozen=True):
@@ -26,12 +44,24 @@ class _Template(schema.Partial, frozen=True):
     metadata: Json | None = None
 
 
+class _Variable(schema.Partial, frozen=True):
+    name: str = ""
+    value: object = None
+
+
 class _Ordinals(schema.Partial, frozen=True):
     start: Count = 0
 
 
+class RollingUpdate(schema.Partial, frozen=True):
+    max_surge: Share | None = None
+    max_unavailable: Share | None = None
+    partition: Count | None = None
+
+
 class _Strategy(schema.Partial, frozen=True):
-    type: str | None = None
+    type: Literal["RollingUpdate", "Recreate", "OnDelete", ""] | None = None
+    rolling_update: RollingUpdate | None = None
 
 
 class Spec(schema.Partial, frozen=True):
@@ -39,13 +69,14 @@ class Spec(schema.Partial, frozen=True):
 
     template: _Template
     selector: Json | None = None
-    replicas: _Replicas | None = None
+    replicas: Replicas | None = None
     paused: bool | None = None
+    strategy: _Strategy | None = None
     update_strategy: _Strategy | None = None
     ordinals: _Ordinals | None = None
     service_name: str | None = None
     volume_claim_templates: list[schema.Object] | None = None
-    parallelism: _Replicas | None = None
+    parallelism: Replicas | None = None
     completions: Count | None = None
     completion_mode: Literal["NonIndexed", "Indexed"] | None = None
     suspend: bool | None = None
@@ -60,6 +91,8 @@ class Workload:
 
     rank = 2
     """The first part of its pods' `Member.arrival`."""
+    default_update: tuple[int | str, int | str] | None = None
+    """`maxSurge` and `maxUnavailable`, for a kind that has rolling updates."""
 
     def __init__(self, entry: StoredObject, state: InitialState, admission: Admission) -> None:
         self.entry = entry
@@ -73,7 +106,16 @@ class Workload:
         self.template = _template_of(entry)
         with blaming(entry.manifest.origin):
             self.selector = self._read_selector()
+        with blaming(entry.manifest.origin, "spec.template."):
+            self.timing = checked_timing(self.template.annotations, entry.manifest.origin)
+        for key in (entry.read(schema.Object).metadata.annotations or {}).keys() & ANNOTATIONS:
+            log.warning("%s: the annotation %s counts only in spec.template.metadata", entry.manifest.origin, key)
         self.pods: list[PodInfo] = []
+        """As they are when the run starts."""
+        self.fewest = 0
+        """An autoscaler's `minReplicas`."""
+        self._strategy = self.spec.strategy or self.spec.update_strategy or _Strategy()
+        self._update = self._strategy.rolling_update or RollingUpdate()
 
     def __str__(self) -> str:
         return f"{self.kind} {self.entry.namespace}/{self.entry.name}"
@@ -84,21 +126,40 @@ class Workload:
     @cached_property
     def rolls_out(self) -> bool:
         """Whether a file has given it a new template, so that all of its pods will be replaced."""
-        held_back = self.spec.paused or (self.spec.update_strategy and self.spec.update_strategy.type == "OnDelete")
-        earlier = self.entry.replaced
-        return bool(earlier and not held_back and _essence(_template_of(earlier)) != _essence(self.template))
+        if not self.entry.replaced or self.spec.paused or self._strategy.type == "OnDelete":
+            return False
+        earlier = _template_of(self.entry.replaced)
+        # Applying leaves the annotations of other tools, such as `kubectl rollout restart`, alone.
+        annotated = not self.template.annotations.items() <= earlier.annotations.items()
+        with blaming(self.entry.manifest.origin):
+            return annotated or _essence(earlier) != _essence(self.template)
+
+    @cached_property
+    def pace(self) -> Pace | None:
+        """None if all of its pods are replaced at once."""
+        if self.default_update is None or self._strategy.type == "Recreate":
+            return None
+        given = self._update.max_surge, self._update.max_unavailable
+        surge, unavailable = (self.default_update[n] if each is None else each for n, each in enumerate(given))
+        pace = Pace(scaled(surge, self.wanted), scaled(unavailable, self.wanted, round_up=self.kind != "Deployment"))
+        return pace if any(pace) else Pace(0, 1)
+
+    def outdated(self) -> list[PodInfo]:
+        """The pods that a rollout replaces, in its order."""
+        return self._by_seniority()[::-1]
 
     @property
     def wanted(self) -> int:
-        return 1 if self.spec.replicas is None else self.spec.replicas
+        replicas = 1 if self.spec.replicas is None else self.spec.replicas
+        return replicas and max(replicas, self.fewest)  # Zero turns an autoscaler off.
 
     @property
     def active(self) -> list[PodInfo]:
         return [pod for pod in self.pods if not pod.finished and not pod.terminating]
 
-    def surplus(self) -> Sequence[PodInfo]:
+    def surplus(self) -> list[PodInfo]:
         """The pods that a smaller size removes, pending ones first."""
-        return sorted(self.active, key=lambda pod: (not pod.node_name, pod.start_time, pod.name))[self.wanted :]
+        return self._by_seniority()[self.wanted :]
 
     @property
     def shortfall(self) -> int:
@@ -110,6 +171,9 @@ class Workload:
 
     def successor(self, victim: PodInfo) -> Member | None:
         return self._make(next(self._names))
+
+    def _by_seniority(self) -> list[PodInfo]:
+        return sorted(self.active, key=lambda pod: (not pod.node_name, pod.start_time, pod.name))
 
     @property
     def _owner(self) -> Json:
@@ -125,7 +189,7 @@ class Workload:
         return filter(self._is_free, generated_names(f"{self._owner['name']}-"))
 
     def _is_free(self, name: str) -> bool:
-        return f"{self.entry.namespace}/{name}" not in self._state.members
+        return self._state.is_free(self.entry.namespace, name)
 
     def _may_adopt(self, pod: PodInfo) -> bool:
         return self.selector.matches(pod.labels)
@@ -169,7 +233,7 @@ class Workload:
         }
         raw = {"metadata": metadata, "spec": template.raw["spec"] | (spec or {})}
         manifest = new_manifest("Pod", raw, self.entry.manifest.origin)
-        return Member(Pod.parse(raw), manifest, (self.rank, "", self.entry.position))
+        return Member(Pod.parse(raw), manifest, (self.rank, "", self.entry.position), made=True)
 
 
 def owner_reference(kind: str, name: str, uid: str) -> Json:
@@ -185,10 +249,23 @@ def _template_of(entry: StoredObject) -> Pod:
 
 
 def _essence(pod: Pod) -> tuple[object, ...]:
-    """What scheduling can tell of a template. Unlike its text, that is the same before and after defaulting."""
+    """The parts of a template that, unlike its text, are the same before and after defaulting."""
     spec = pod.raw["spec"]
     labels = {key: value for key, value in pod.labels.items() if not key.endswith(("controller-uid", "job-name"))}
+    containers = [
+        (
+            each.get("command") or [],
+            each.get("args") or [],
+            [
+                (variable.name, variable.value or "")
+                for variable in schema.convert(each.get("env") or [], list[_Variable], "env")
+            ],
+            read_resources((each.get("resources") or {}).get("limits"), "limits"),
+        )
+        for each in (spec.get("initContainers") or []) + (spec.get("containers") or [])
+    ]
     return (
+        containers,
         *(labels, pod.images, pod.requests, pod.host_ports, pod.scheduler_name, pod.node_name, pod.scheduling_gates),
         *(pod.node_selector, pod.node_affinity, pod.pod_affinity, pod.tolerations, pod.spread_constraints),
         *(spec.get("priorityClassName") or "", spec.get("runtimeClassName") or ""),

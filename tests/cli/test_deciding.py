@@ -54,7 +54,7 @@ def test_explain_shows_the_whole_decision(service, tmp_path):
     assert "the tie was broken at random" in found["node"]["answer"]
     assert "added their scores" not in str(found["caveats"])
     assert "2 nodes tied for first" in invoke("explain", "web", "--store", tmp_path / "calls.db").stdout
-    assert "Drawn at random from the 2 nodes" in service.get("/pods/default/web").text
+    assert "drawn at random from the 2 best of 3" in service.get("/pods/default/web").text
 
 
 def test_a_later_filter_that_strands_a_pod_is_named(service, tmp_path):

@@ -44,7 +44,10 @@ def test_warnings_go_to_standard_error_and_into_the_json():
     claim = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     result = simulate("-o", "json", manifests=[node("a"), pod(volumes=claim)])
     printed = json.loads(result.stdout)
-    assert printed["pods"] == [{"namespace": "default", "name": "pod", "node": "a", "message": "", "workload": ""}]
+    assert printed["pods"] == [
+        {"namespace": "default", "name": "pod", "node": "a", "message": "", "workload": ""}
+        | {"arrivedAt": 0, "placedAt": 0, "endedAt": None}
+    ]
     assert "needs VolumeBinding" in printed["warnings"][0]
     assert (result.exit_code, result.stderr) == (0, f"Warning: {printed['warnings'][0]}\n")
 

@@ -120,7 +120,10 @@ def test_a_namesake_is_not_described_by_the_calls_of_the_pod_before_it(partner):
 
 def test_a_pod_that_permit_holds_says_what_it_waits_for(partner):
     start(partner, node("a"), flags=["--plugin", "Coscheduling"])
-    partner.plane.create(pod("one", {GANG + "name": "train", GANG + "min-available": "3"}))
+    labels = {GANG + "name": "train", GANG + "min-available": "2"}
+    partner.plane.create(pod("one", labels))
+    explain(partner, "one", when=lambda found: "train has fewer than the 2 pods that it needs" in found["sentence"])
+    partner.plane.create(pod("two", labels, scheduler_name="one-that-does-not-run"))
     found = explain(partner, "one", when=lambda found: "permit" in found["sentence"])
     assert found["attempt"]["verdict"]["outcome"] == "waiting"
-    assert "waits for Coscheduling to permit it on a: train needs 3 members" in found["sentence"]
+    assert "waits for Coscheduling to permit it on a: train needs 2 members" in found["sentence"]

@@ -52,6 +52,17 @@ def moves(report):
     return {each["pod"]: (each["before"], each["after"]) for each in report["moved"]}
 
 
+def test_a_pod_that_is_decided_and_bound_before_our_watch_shows_it_replays_clean(partner):
+    partner.plane.create(*NODES)
+    start(partner, "decide with a bind verb")
+    partner.relay.lag = 1
+    for each in partner.plane.create(*pods(3)):
+        partner.plane.node_of(each["metadata"]["name"])
+    until(lambda: len(partner.server.calls(verb="bind")) == 3, "the binds to be on record")
+    status, report = replayed(partner, "--bind")
+    assert (status, report["replayed"], report["changes"]) == (0, 6, [])
+
+
 def start(partner, mode):
     """Returns what restarts the service with SIGKILL."""
     if MODES[mode]:

@@ -149,7 +149,7 @@ def test_a_budget_gets_a_status_and_is_spent(spec, status, victims):
     ("manifests", "warning"),
     [
         ([pod(), pod(cpu=1)], "item 3: Pod pod replaces the one in input.yaml, item 2"),
-        ([pod(node="gone")], "Pod default/pod: bound to a node that is not in the input"),
+        ([pod(node="gone")], "Pod default/pod: its node is not in the input, and nothing replaces it"),
         ([pod(runtime_class_name="kata")], "there is no RuntimeClass kata"),
         ([pod(resource_claims=[{"name": "gpu"}])], "resource claim gpu needs DynamicResources"),
         ([pod(nodeselector={})], "Pod pod: spec.nodeselector: unknown field; did you mean nodeSelector?"),

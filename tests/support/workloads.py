@@ -4,7 +4,7 @@ from extender import Plugin, assembly
 from extender.cluster.manifests import manifests_in
 from extender.schedconfig.profiles import ProfileConfig
 from extender.simulation.objects import KINDS
-from extender.simulation.simulation import Simulation
+from extender.simulation.simulation import Scenario, Simulation
 from extender.testing import pod
 
 
@@ -49,9 +49,17 @@ def terminating(manifest):
     return with_metadata(manifest, deletionTimestamp="2025-01-01T00:00:00Z")
 
 
-def simulate(*manifests, plugins=(), profiles=("default-scheduler",), seed=0):
+def timed(manifest, arrives_after=None, runs_for=None):
+    """A pod, or a workload whose pods have these times."""
+    given = {"kube-extender/arrives-after": arrives_after, "kube-extender/runs-for": runs_for}
+    holder = manifest["spec"].get("template", manifest)
+    holder["metadata"]["annotations"] = {key: value for key, value in given.items() if value}
+    return manifest
+
+
+def simulate(*manifests, plugins=(), profiles=("default-scheduler",), **scenario):
     built = assembly.build_profiles([ProfileConfig(name) for name in profiles], plugins, assembly.STANDALONE)
-    return Simulation(built, manifests_in(list(manifests), "input.yaml")).run(seed)
+    return Simulation(built, Scenario(list(manifests_in(list(manifests), "input.yaml")), **scenario)).run()
 
 
 def tried(*manifests):

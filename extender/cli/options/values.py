@@ -53,6 +53,12 @@ def _host_name(text: str) -> str:
     return text.lower().removesuffix(".")
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise InputError(f"{text!r} is not a namespace's name, which has only small letters, digits and inner hyphens")
+    return text
+
+
 def _remote_file(text: str) -> str:
     if not (text.startswith("/") and text.isprintable()):
         raise InputError(f"{text!r} is not an absolute path, such as /etc/kubernetes/extender/ca.crt")
@@ -62,6 +68,7 @@ def _remote_file(text: str) -> str:
 REMOTE_FILE = _Parsed("path", _remote_file)
 """One that another program will open, perhaps on another host, and in a working directory that we cannot know."""
 HOST_NAME = _Parsed("name", _host_name)
+NAMESPACE = _Parsed("name", _namespace)
 ADDRESS = _Parsed("host:port", Address.parse)
 SIZE = _Parsed("size", _size)
 DURATION = _Parsed("duration", _age)

@@ -1,49 +1,82 @@
 """A simulation's outcome, for people."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from extender.cli.views.terminal import indented, new_console, table, text
-from extender.simulation.simulation import Departure, NodeUse, Placement, SimulationResult, Victim
+from extender.model.quantity import format_amount
+from extender.simulation.result import Departure, NodeUse, Placement, SimulationResult, Victim
+from extender.simulation.totals import duration, resources, totals
 from extender.text import counted, some
 
 _MOST_LISTED = 500
-_BYTE_UNITS = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
 
 
-def print_outcome(outcome: SimulationResult) -> None:
+def print_outcome(outcome: SimulationResult, adding: bool = False) -> None:
     """What matters most comes last, where it stays on the screen."""
     console, pending = new_console(), outcome.pending
     placed = [each for each in outcome.pods if each.node]
     sections = {
-        "Requests per node": outcome.nodes and _nodes(outcome.nodes),
-        "Placed": placed and _placed(placed),
+        "Requests per node" + ", at the end" * bool(outcome.timeline): outcome.nodes and _nodes(outcome.nodes),
+        "Placed": placed and _placed(placed, timed=bool(outcome.timeline)),
         "Removed": outcome.removed and _removed(outcome.removed),
         "Preempted": outcome.victims and _victims(outcome.victims),
     }
     for title, content in sections.items():
         if isinstance(content, Table):
             console.print(text((title, "bold")), indented(content), "")
-    if pending:
-        console.print(text(("Pending", "bold")))
-        for line in _pending(pending):
-            console.print(line, soft_wrap=True)
-        console.print()
-    if not outcome.pods:
-        console.print("There is no pod to schedule.")
-        return
+    _print_undone(console, outcome)
+    figures = [row for row in totals([outcome]) if not row[0].startswith("Pods ")]  # The last line has those.
+    console.print(text(("Totals", "bold")), indented(table(figures)), "")
     summary = f"{counted(len(placed), 'pod')} placed, {len(pending):,} pending, {len(outcome.victims):,} preempted."
-    console.print(text((summary, "bold red" if pending else "bold green")))
+    if not outcome.pods:
+        summary = "There is no pod to schedule."
+    if adding and not pending:
+        summary += f" It takes {counted(outcome.added_nodes, 'more node')}."
+    if outcome.blocked:
+        summary += f" {len(outcome.blocked):,} blocked."
+    console.print(text((summary, "bold red" if pending or outcome.blocked else "bold green")))
+
+
+def print_comparison(runs: Mapping[str, SimulationResult]) -> None:
+    console = new_console()
+    first, second = ({_title(pod): pod.node or "pending" for pod in each.pods} for each in runs.values())
+    rows = [
+        [pod, first.get(pod, ""), second.get(pod, "")] for pod in first | second if first.get(pod) != second.get(pod)
+    ]
+    if len(rows) > _MOST_LISTED:
+        console.print(f"{counted(len(rows), 'pod')} are placed differently; -o json lists each pod.", "")
+    elif rows:
+        console.print(text(("Placed differently", "bold")), indented(table(rows, ["POD", *runs])), "")
+    for name, outcome in runs.items():
+        _print_undone(console, outcome, f" under {name}")
+    console.print(text(("Totals", "bold")), indented(table(totals(list(runs.values())), ["", *runs])))
+
+
+def _print_undone(console: Console, outcome: SimulationResult, under: str = "") -> None:
+    sections = {"Pending": list(_pending(outcome.pending)), "Blocked": [text("  ", each) for each in outcome.blocked]}
+    for title, lines in sections.items():
+        if lines:
+            console.print(text((title + under, "bold")))
+            for line in lines:
+                console.print(line, soft_wrap=True)
+            console.print()
 
 
 def _title(pod: Placement | Victim | Departure) -> str:
     return f"{pod.namespace}/{pod.name}"
 
 
-def _placed(pods: Sequence[Placement]) -> Table:
+def _placed(pods: Sequence[Placement], timed: bool) -> Table:
+    if len(pods) <= _MOST_LISTED and timed:
+        times = (
+            [_title(pod), pod.node or "", *map(duration, (pod.arrived_at, pod.wait, pod.ended_at))] for pod in pods
+        )
+        return table(times, ["POD", "NODE", "ARRIVED", "WAITED", "ENDED"], right=[2, 3, 4])
     if len(pods) <= _MOST_LISTED:
         return table(([_title(pod), pod.node or "", pod.workload] for pod in pods), ["POD", "NODE", "WORKLOAD"])
     groups = defaultdict(list)
@@ -54,7 +87,18 @@ def _placed(pods: Sequence[Placement]) -> Table:
 
 
 def _removed(pods: Sequence[Departure]) -> Table:
-    return table(([_title(pod), pod.node or "", pod.message] for pod in pods), ["POD", "NODE", "BECAUSE"])
+    rows = (
+        [
+            _title(pod),
+            pod.node or "",
+            pod.message,
+            pod.replacement or "",
+            pod.moved_to or "pending" * bool(pod.replacement),
+        ]
+        for pod in pods
+    )
+    headings = ["POD", "NODE", "BECAUSE", *["REPLACED BY", "ON"] * any(pod.replacement for pod in pods)]
+    return table((row[: len(headings)] for row in rows), headings)
 
 
 def _victims(pods: Sequence[Victim]) -> Table:
@@ -72,23 +116,14 @@ def _pending(pods: Sequence[Placement]) -> Iterator[Text]:
 
 
 def _nodes(nodes: Sequence[NodeUse]) -> Table:
-    usual = ["cpu", "memory", "pods"]
-    resources = usual + sorted({name for node in nodes for name in node.requested}.difference(usual))
-    rows = ([text(node.name), *(_use(node, name) for name in resources), text(f"{node.added:,}")] for node in nodes)
-    headings = ["NODE", *(name.upper() if name in usual else name for name in resources), "NEW PODS"]
+    names = resources(name for node in nodes for name in node.requested)
+    rows = ([text(node.name), *(_use(node, name) for name in names), text(f"{node.added:,}")] for node in nodes)
+    headings = ["NODE", *(name if "/" in name else name.upper() for name in names), "NEW PODS"]
     return table(rows, headings, right=range(1, len(headings)))
 
 
 def _use(node: NodeUse, resource: str) -> Text:
     used, room = node.requested.get(resource, 0), node.allocatable.get(resource, 0)
     share = f"{100 * used // room:>4}%" if room else " " * 5
-    return text((f"{_amount(resource, used)}/{_amount(resource, room)}{share}", "red" if used > room else ""))
-
-
-def _amount(resource: str, amount: int) -> str:
-    if resource == "cpu":
-        return f"{amount / 1000:.3f}".rstrip("0").removesuffix(".")
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
-        power = min(max(amount.bit_length() - 1, 0) // 10, len(_BYTE_UNITS) - 1)
-        return f"{amount / 1024**power:.1f}".removesuffix(".0") + _BYTE_UNITS[power]
-    return str(amount)
+    amounts = "/".join(format_amount(resource, each, exact=False) for each in (used, room))
+    return text((amounts + share, "red" if used > room else ""))

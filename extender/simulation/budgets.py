@@ -1,0 +1,97 @@
+"""PodDisruptionBudgets, whose status follows the pods."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from extender.cluster.manifests import Manifest
+from extender.errors import blaming
+from extender.model import schema
+from extender.model.pod import PodInfo
+from extender.model.selectors import read_selector
+from extender.simulation.initial_state import InitialState, Member
+from extender.simulation.objects import Objects, StoredObject, rewritten
+from extender.simulation.workload import Share, scaled
+
+
+class _Spec(schema.Partial, frozen=True):
+    selector: schema.LabelSelector | None = None
+    min_available: Share | None = None
+    max_unavailable: Share | None = None
+    unhealthy_pod_eviction_policy: str | None = None
+
+
+class _Status(schema.Partial, frozen=True):
+    disruptions_allowed: int | None = None
+    expected_pods: int | None = None
+
+
+class _Budget(schema.Partial, frozen=True):
+    spec: _Spec | None = None
+    status: _Status | None = None
+
+
+class Budget:
+    """A bound pod counts as healthy, unless its status says otherwise."""
+
+    def __init__(self, entry: StoredObject, members: Iterable[Member], nodes: Collection[str]) -> None:
+        self._entry = entry
+        given = entry.read(_Budget)
+        spec, status = given.spec or _Spec(), given.status or _Status()
+        with blaming(entry.manifest.origin):
+            self._selector = read_selector(spec.selector, "spec.selector")
+        covered = [each for each in members if self.covers(each.pod) and not each.pod.finished]
+        bound = [each for each in covered if each.pod.node_name]
+        self._unhealthy = {each.pod.uid for each in bound if each.pod.node_name not in nodes or not each.ready}
+        self._lets_unhealthy_go = spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        if spec.max_unavailable is None:
+            needed = scaled(spec.min_available or 0, len(covered))
+        else:
+            needed = max(len(covered) - scaled(spec.max_unavailable, len(covered)), 0)
+        self._spare = len(bound) - len(self._unhealthy) - needed
+        blank = status.expected_pods == 0 and not entry.metadata.uid  # as `kubectl create --dry-run` writes it
+        if status.disruptions_allowed is not None and not blank:
+            self._spare = min(self._spare, status.disruptions_allowed)
+
+    def __str__(self) -> str:
+        return f"PodDisruptionBudget {self._entry.namespace}/{self._entry.name}"
+
+    def covers(self, pod: PodInfo) -> bool:
+        return not pod.terminating and self._selector.matches(pod.labels)
+
+    def allows(self, pod: PodInfo) -> bool:
+        """As the eviction API decides."""
+        if pod.uid in self._unhealthy:
+            return self._lets_unhealthy_go or self._spare >= 0
+        return self._spare > 0
+
+    def count(self, pod: PodInfo, change: int) -> None:
+        self._spare += change * (pod.uid not in self._unhealthy)
+
+    @property
+    def manifest(self) -> Manifest:
+        raw = self._entry.raw
+        status = (raw.get("status") or {}) | {"disruptionsAllowed": max(self._spare, 0)}
+        return rewritten(self._entry.manifest, raw | {"status": status})
+
+
+class Budgets:
+    def __init__(self, objects: Objects, state: InitialState) -> None:
+        members = defaultdict(list)
+        for member in state.members.values():
+            members[member.pod.namespace].append(member)
+        self._by_namespace: dict[str, list[Budget]] = defaultdict(list)
+        for entry in objects.of_kind("PodDisruptionBudget"):
+            self._by_namespace[entry.namespace].append(Budget(entry, members[entry.namespace], state.nodes))
+
+    def manifests(self) -> Iterator[Manifest]:
+        return (budget.manifest for budgets in self._by_namespace.values() for budget in budgets)
+
+    def covering(self, pod: PodInfo) -> list[Budget]:
+        return [each for each in self._by_namespace.get(pod.namespace, ()) if each.covers(pod)]
+
+    def count(self, pod: PodInfo, change: int) -> list[Manifest]:
+        """A pod has been bound (1), or a bound one has gone (-1). Gives the budgets that cover it, as they are now."""
+        budgets = self.covering(pod)
+        for budget in budgets:
+            budget.count(pod, change)
+        return [budget.manifest for budget in budgets]

@@ -1,0 +1,105 @@
+"""How few copies of a node make every pod fit."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, islice
+from pathlib import Path
+
+import msgspec
+
+from extender.cluster.manifests import Json, Manifest, read_manifests
+from extender.errors import InputError
+from extender.model import schema
+from extender.simulation.objects import rewritten
+from extender.simulation.result import SimulationResult
+from extender.simulation.simulation import Scenario
+from extender.text import counted, some
+
+MOST_ADDED = 5000
+"""The largest cluster that Kubernetes supports."""
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def read_node(path: Path) -> Manifest:
+    found = list(read_manifests([path]))
+    if [each.kind for each in found] != ["Node"]:
+        raise InputError(f"{path}: --add-nodes needs one Node, not {some([each.kind for each in found]) or 'nothing'}")
+    return found[0]
+
+
+def with_enough_nodes(
+    scenario: Scenario, node: Manifest, attempt: Callable[[Scenario], SimulationResult]
+) -> tuple[Scenario, list[str]]:
+    """Double the copies until more cannot help, then bisect. With the reason, if no number is enough."""
+    taken = {_name(each) for each in (*scenario.snapshot.manifests, *scenario.files) if each.kind == "Node"}
+
+    def grown(copies: int) -> Scenario:
+        return scenario._replace(added_nodes=list(islice(_copies(node, taken), copies)))
+
+    too_few, enough = -1, 0
+    with _no_warnings():
+        while _more_may_help(best := attempt(grown(enough))) and enough < MOST_ADDED:
+            too_few, enough = enough, min(max(2 * enough, 1), MOST_ADDED)
+        if _left_out(best):
+            too_few = -1  # Fewer copies may do all the good that can be done.
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            if _left_out(attempt(grown(middle))) <= _left_out(best):
+                enough = middle
+            else:
+                too_few = middle
+    return grown(enough), _reasons(best, _name(node))
+
+
+def _left_out(result: SimulationResult) -> int:
+    """A pod that is preempted for good has not fitted either."""
+    lost = {(each.namespace, each.name) for each in result.victims if each.replacement is None}
+    return len(lost | {(each.namespace, each.name) for each in result.pending})
+
+
+def _more_may_help(result: SimulationResult) -> bool:
+    """Not once each pod that is left out could have had a copy to itself."""
+    daemons = sum(each.workload.startswith("DaemonSet ") for each in result.pending)
+    used = {each.node for each in result.pods if not each.workload.startswith("DaemonSet ")}
+    idle = sum(each.name not in used for each in result.nodes[len(result.nodes) - result.added_nodes :])
+    return bool(left := _left_out(result)) and idle < max(left - daemons, 1)
+
+
+def _reasons(result: SimulationResult, name: str) -> list[str]:
+    causes = {each.workload or f"Pod {each.namespace}/{each.name}": each.message for each in result.pending}
+    for each in result.victims:
+        if each.replacement is None:
+            causes[f"Pod {each.namespace}/{each.name}"] = f"preempted by {each.preemptor}"
+    subjects: dict[str, list[str]] = {}
+    for subject, cause in causes.items():
+        subjects.setdefault(cause, []).append(subject)
+    tried = counted(result.added_nodes, "more node")
+    return [f"No number of {name} is enough for {some(names)}. With {tried}: {why}" for why, names in subjects.items()]
+
+
+def _copies(node: Manifest, taken: set[str]) -> Iterator[Manifest]:
+    """New nodes, so without the identity, the cordon or the troubles of a dumped one."""
+    raw, labels = node.read(Json), node.read(schema.Object).metadata.labels or {}
+    taints = (node.read(schema.Node).spec or schema.NodeSpec()).taints or ()
+    kept = [msgspec.to_builtins(each) for each in taints if not each.key.startswith("node.kubernetes.io/")]
+    status = {key: value for key, value in (raw.get("status") or {}).items() if key in ("capacity", "allocatable")}
+    for name in (f"{_name(node)}-{number}" for number in count(1)):
+        if name not in taken:
+            metadata = {"name": name, "labels": labels | {_HOSTNAME: name}}
+            metadata["annotations"] = raw["metadata"].get("annotations") or {}
+            yield rewritten(node, raw | {"metadata": metadata, "spec": {"taints": kept}, "status": status})
+
+
+def _name(node: Manifest) -> str:
+    return node.read(schema.Object).metadata.name
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    """Those that hold for the answer are given when it is run."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

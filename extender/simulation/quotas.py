@@ -1,0 +1,200 @@
+"""ResourceQuotas, as the API server applies them to new pods."""
+
+import logging
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from extender.errors import blaming
+from extender.model import schema
+from extender.model.pod import PodInfo
+from extender.model.quantity import format_amount
+from extender.model.resources import read_requests, read_resources
+from extender.model.selectors import Requirement
+from extender.simulation.initial_state import Member
+from extender.simulation.objects import Objects, StoredObject
+
+log = logging.getLogger(__name__)
+
+_ON_PODS = re.compile(r"(count/)?pods|cpu|memory|ephemeral-storage|hugepages-.*|(requests|limits)\.(?!storage$).*")
+_UNCHECKED = re.compile(r".*(requests\.storage|persistentvolumeclaims)|count/.*\.(apps|batch)")
+_COMPUTE = ("cpu", "memory")
+
+
+class _Scope(schema.Partial, frozen=True):
+    scope_name: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = "Exists"
+    values: tuple[str, ...] | None = None
+
+
+class _ScopeSelector(schema.Partial, frozen=True):
+    match_expressions: list[_Scope] | None = None
+
+
+class _Spec(schema.Partial, frozen=True):
+    hard: schema.Amounts | None = None
+    scopes: list[str] | None = None
+    scope_selector: _ScopeSelector | None = None
+
+
+class _ResourceQuota(schema.Partial, frozen=True):
+    spec: _Spec | None = None
+
+
+class _PodSpec(schema.PodSpec, frozen=True):
+    active_deadline_seconds: int | None = None
+    priority_class_name: str | None = None
+
+
+class _Pod(schema.Partial, frozen=True):
+    spec: _PodSpec | None = None
+
+
+class _Quota:
+    def __init__(self, entry: StoredObject) -> None:
+        self.name, self.origin = entry.name, entry.manifest.origin
+        spec = entry.read(_ResourceQuota).spec or _Spec()
+        hard = spec.hard or {}
+        with blaming(self.origin):
+            self.hard = {
+                key: read_resources({_resource(key): hard[key]}, "spec.hard")[_resource(key)]
+                for key in sorted(filter(_ON_PODS.fullmatch, hard))
+            }
+        self.unchecked = sorted(filter(_UNCHECKED.fullmatch, hard))
+        scopes = [*map(_Scope, spec.scopes or ()), *((spec.scope_selector or _ScopeSelector()).match_expressions or ())]
+        self.scopes = [Requirement(each.scope_name, each.operator, each.values or ()) for each in scopes]
+        self.used: Counter[str] = Counter()
+
+
+class _Charge(NamedTuple):
+    quota: _Quota
+    amounts: tuple[tuple[str, int], ...]
+    unset: tuple[str, ...]
+    """What the quota limits and a container leaves open."""
+
+    @property
+    def refusal(self) -> str:
+        quota = self.quota
+        if self.unset:
+            return f"failed quota: {quota.name}: must specify {'; '.join(self.unset)}"
+        over = {key: amount for key, amount in self.amounts if amount and quota.used[key] + amount > quota.hard[key]}
+        requested, used, limited = (
+            ",".join(f"{key}={format_amount(_resource(key), amounts[key])}" for key in over)
+            for amounts in (over, quota.used, quota.hard)
+        )
+        return f"exceeded quota: {quota.name}, requested: {requested}, used: {used}, limited: {limited}" * bool(over)
+
+
+class Quotas:
+    """What is in use comes from the `existing` pods, not from a quota's status."""
+
+    def __init__(self, objects: Objects, existing: Iterable[Member]) -> None:
+        self._by_namespace: dict[str, list[_Quota]] = defaultdict(list)
+        for entry in objects.of_kind("ResourceQuota"):
+            self._by_namespace[entry.namespace].append(_Quota(entry))
+        self._charged: dict[str, tuple[_Charge, ...]] = {}
+        self._refused: dict[tuple[_Charge, ...], deque[Member]] = defaultdict(deque)
+        for member in existing:
+            self._charge(member.pod, self._charges(member))
+
+    def admit(self, member: Member) -> str:
+        """Why the pod is refused, if it is. It then comes back from `retries`."""
+        if member.pod.uid in self._charged:
+            return ""
+        charges = self._charges(member)
+        for quota in (each.quota for each in charges if each.quota.unchecked):
+            log.warning("%s: only limits on pods are checked, not %s", quota.origin, ", ".join(quota.unchecked))
+            quota.unchecked = []
+        if refusal := _refusal(charges):
+            self._refused[charges].append(member)
+        else:
+            self._charge(member.pod, charges)
+        return refusal
+
+    def release(self, pod: PodInfo) -> bool:
+        """Whether a refused pod may now have room."""
+        charges = self._charged.pop(pod.uid, ())
+        for charge in charges:
+            charge.quota.used.subtract(dict(charge.amounts))
+        return bool(charges and self._refused)
+
+    def retries(self) -> Iterator[Member]:
+        """The refused pods that now pass. Admit each before taking the next."""
+        for charges, members in list(self._refused.items()):
+            while members and not _refusal(charges):
+                yield members.popleft()
+            if not members:
+                del self._refused[charges]
+
+    def _charge(self, pod: PodInfo, charges: tuple[_Charge, ...]) -> None:
+        if charges:
+            self._charged[pod.uid] = charges
+        for charge in charges:
+            charge.quota.used.update(dict(charge.amounts))
+
+    def _charges(self, member: Member) -> tuple[_Charge, ...]:
+        if member.pod.finished or not (quotas := self._by_namespace.get(member.pod.namespace)):
+            return ()
+        spec = member.manifest.read(_Pod).spec or _PodSpec()
+        limits = _limits(spec)
+        amounts = {"pods": 1, "count/pods": 1, **member.pod.requests}
+        amounts |= {f"requests.{name}": amount for name, amount in member.pod.requests.items()}
+        amounts |= {f"limits.{name}": amount for name, amount in limits.items()}
+        scopes = _scopes(spec, any(member.pod.requests[name] or limits.get(name) for name in _COMPUTE))
+        return tuple(
+            _Charge(quota, tuple((key, amounts.get(key, 0)) for key in quota.hard), tuple(_unset(quota, spec)))
+            for quota in quotas
+            if all(each.accepts(scopes.get(each.key)) for each in quota.scopes)
+        )
+
+
+def _refusal(charges: Iterable[_Charge]) -> str:
+    return next(filter(None, (each.refusal for each in charges)), "")
+
+
+def _resource(key: str) -> str:
+    return key.removeprefix("requests.").removeprefix("limits.")
+
+
+def _limits(spec: _PodSpec) -> dict[str, int]:
+    """A missing request is read from the limit, so limits add up as the requests of a pod that has none."""
+
+    def bare(containers: list[schema.Container] | None) -> list[schema.Container]:
+        return [msgspec.structs.replace(each, resources=only_limits(each.resources)) for each in containers or ()]
+
+    def only_limits(resources: schema.Resources | None) -> schema.Resources | None:
+        return schema.Resources(resources.limits) if resources else None
+
+    stripped = schema.PodSpec(
+        containers=bare(spec.containers),
+        init_containers=bare(spec.init_containers),
+        resources=only_limits(spec.resources),
+        overhead=spec.overhead,
+    )
+    return dict(read_requests(stripped, schema.PodStatus())[0])
+
+
+def _scopes(spec: _PodSpec, asks: bool) -> dict[str, str]:
+    """The scopes that the pod is in, as labels."""
+    rules = spec.affinity and (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
+    crosses = re.search(rb'"namespaces":\["|"namespaceSelector":\{', msgspec.json.encode(rules))
+    scopes = {
+        "NotBestEffort" if asks else "BestEffort": "yes",
+        "NotTerminating" if spec.active_deadline_seconds is None else "Terminating": "yes",
+        "CrossNamespacePodAffinity": "yes" * bool(crosses),
+        "PriorityClass": spec.priority_class_name or "",
+    }
+    return {name: value for name, value in scopes.items() if value}
+
+
+def _unset(quota: _Quota, spec: _PodSpec) -> Iterator[str]:
+    containers = [] if spec.resources else [*(spec.containers or ()), *(spec.init_containers or ())]
+    for key in (each for each in quota.hard if _resource(each) in _COMPUTE):
+        side = "limits" if key.startswith("limits.") else "requests"
+        if names := [
+            each.name for each in containers if _resource(key) not in (getattr(each.resources, side, None) or ())
+        ]:
+            yield f"{key} for: {','.join(sorted(names))}"

@@ -1,0 +1,54 @@
+"""A rolling update, in which a pod counts as available once it is bound."""
+
+from collections.abc import Iterator
+
+from extender.model.pod import PodInfo
+from extender.simulation.initial_state import Member, Removal
+from extender.simulation.workload import Pace, Workload
+from extender.text import counted
+
+
+class Rollout:
+    """Each old pod is paired with one new pod, which comes first as far as the surge allows."""
+
+    def __init__(self, workload: Workload, pace: Pace, old: list[PodInfo]) -> None:
+        self._workload, self._pace = workload, pace
+        self._old = {pod.uid: pod for pod in old}
+        self._unpaired = dict(self._old)
+        self._unplaced = {pod.uid: "" for pod in workload.active if not pod.node_name}
+        """The new pods that have no node yet, each with the UID of its old pod."""
+
+    def steps(self, placed: PodInfo | None = None) -> Iterator[Member | Removal]:
+        """What the controller does next, at the start or once it sees a new pod placed."""
+        relieved = self._unplaced.pop(placed.uid, "") if placed else ""
+        while True:
+            surplus = len(self._old) - len(self._unpaired)
+            if self._unpaired and surplus < self._pace.surge:
+                if successor := self._pair(next(iter(self._unpaired.values()))):
+                    yield successor
+            elif self._old and surplus - len(self._unplaced) + self._pace.unavailable > 0:
+                pod = self._old.pop(relieved, None) or self._old.pop(next(iter(self._old)))
+                yield Removal(pod, f"{self._workload} has a new template")
+            else:
+                return
+
+    def successor(self, pod: PodInfo) -> Member | None:
+        """For a pod that something else has removed."""
+        if self._old.pop(pod.uid, None):
+            return self._pair(pod) if pod.uid in self._unpaired else None
+        if (successor := self._workload.successor(pod)) and not successor.pod.node_name:
+            self._unplaced[successor.pod.uid] = ""
+        return successor
+
+    def obstacles(self) -> Iterator[str]:
+        if self._old:
+            yield (
+                f"The rollout of {self._workload} is stuck with {counted(len(self._old), 'old pod')}: no new one can "
+                f"start within maxSurge {self._pace.surge} and maxUnavailable {self._pace.unavailable}."
+            )
+
+    def _pair(self, old: PodInfo) -> Member | None:
+        del self._unpaired[old.uid]
+        if successor := self._workload.successor(old):
+            self._unplaced[successor.pod.uid] = old.uid
+        return successor

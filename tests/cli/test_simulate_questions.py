@@ -1,0 +1,176 @@
+"""The flags that each answer one question, the report, and the example that uses them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from extender.testing import node, nodes, pod, pods
+from tests.support.commands import invoke
+from tests.support.controlplane import scheduler_config
+from tests.support.workloads import thing, timed, with_metadata, workload
+
+CONVERT = Path(__file__).parents[2] / "examples/gpu_trace/convert.py"
+PACKING = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+APART = {
+    "podAntiAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": [
+            {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}}
+        ]
+    }
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("pack.yaml").write_text(json.dumps(scheduler_config(profiles=[{"pluginConfig": [PACKING]}])))
+    Path("big.json").write_text(json.dumps(with_metadata(node("big", cpu=4, unschedulable=True), uid="dumped")))
+
+
+def simulate(manifests, *words):
+    return invoke("simulate", "-", *words, stdin=json.dumps(manifests))
+
+
+def lines(result):
+    return [" ".join(line.split()) for line in result.stdout.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "added"),
+    [
+        pytest.param([node("a"), pod()], 0, id="none is needed"),
+        pytest.param(pods(10, cpu=2), 5, id="from nothing"),
+        pytest.param([node("big-1", cpu=4), *pods(11, cpu=2)], 5, id="beside a namesake"),
+        pytest.param([workload("DaemonSet", "agent", {"cpu": 1}), *pods(7, cpu=2)], 7, id="a daemon on each"),
+        pytest.param([workload("Deployment", "web", {"affinity": APART}, replicas=3)], 3, id="each its own host"),
+        pytest.param([node("a", cpu=1), pod("x", node="a", cpu=1), pod(cpu=1, priority=9)], 1, id="no victim"),
+    ],
+)
+def test_add_nodes_finds_the_fewest_copies(manifests, added):
+    result = simulate(manifests, "--add-nodes", "big.json", "-o", "json")
+    found = json.loads(result.stdout)
+    assert (result.exit_code, found["addedNodes"], found["victims"], found["warnings"]) == (0, added, [], [])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "added", "reason"),
+    [
+        (pod("huge", cpu=5), 2, "Insufficient cpu"),
+        (pod("picky", node_selector={"disk": "ssd"}), 2, "didn't match Pod's node affinity"),
+        (workload("DaemonSet", "agent", {"cpu": 5}), None, "DaemonSet default/agent"),
+    ],
+)
+def test_add_nodes_says_why_no_number_will_do(manifest, added, reason):
+    result = simulate([manifest, *pods(4, cpu=2)], "--add-nodes", "big.json", "-o", "json")
+    found = json.loads(result.stdout)
+    assert (result.exit_code, found["addedNodes"]) == (1, added or found["addedNodes"])
+    assert all("No number of big is enough" in each and reason in each for each in found["blocked"] or [""])
+
+
+def test_added_nodes_take_over_from_a_lost_zone_and_are_not_lost_with_it():
+    cluster = [node("a", {"zone": "x"}), workload("Deployment", "web", {"cpu": 3}, replicas=2)]
+    Path("same.json").write_text(json.dumps(node("same", {"zone": "x"}, cpu=4)))
+    result = simulate(cluster, "--lose", "zone=x", "--add-nodes", "same.json")
+    assert lines(result)[-1] == "2 pods placed, 0 pending, 0 preempted. It takes 2 more nodes."
+
+
+def test_add_nodes_needs_one_node():
+    Path("two.json").write_text(json.dumps([node("a"), pod()]))
+    result = simulate([pod()], "--add-nodes", "two.json")
+    assert (result.exit_code, "two.json: --add-nodes needs one Node, not Node, Pod" in result.stderr) == (2, True)
+
+
+def test_two_profiles_are_shown_side_by_side():
+    manifests, words = [*nodes(4, cpu=4), *pods(4, cpu=1, memory="8Gi")], ("--compare", "pack.yaml", "--ties", "first")
+    shown = lines(simulate(manifests, *words))
+    assert {"default pack.yaml", "Nodes in use 4 of 4 1 of 4", "default/pod-3 node-3 node-0"} <= set(shown)
+    found = json.loads(simulate(manifests, *words, "-o", "json").stdout)
+    assert (found["summary"]["nodesInUse"], found["compared"]["summary"]["nodesInUse"]) == (4, 1)
+
+
+@pytest.mark.parametrize("seed", "123")
+def test_first_ties_go_by_the_order_of_the_nodes(seed):
+    found = json.loads(
+        simulate([*map(node, "cab"), *pods(3, cpu=20)], "--ties", "first", "--seed", seed, "-o", "json").stdout
+    )
+    assert [each["node"] for each in found["pods"]] == list("cab")
+
+
+@pytest.mark.parametrize(
+    ("manifests", "status"),
+    [
+        ([pod()], 0),
+        ([pod("x", node="a", cpu=1), pod(cpu=1, priority=9)], 1),
+        ([pod(nodeselector={})], 1),
+    ],
+)
+def test_strict_fails_on_a_victim_or_a_warning(manifests, status):
+    assert [simulate([node("a", cpu=1), *manifests], *flag).exit_code for flag in ([], ["--strict"])] == [0, status]
+
+
+def test_a_workload_in_a_later_file_changes_the_earlier_one_without_a_warning():
+    Path("before.json").write_text(json.dumps([node("a"), workload("Deployment", "web")]))
+    assert (
+        invoke(
+            "simulate", "before.json", "-", "--strict", stdin=json.dumps(workload("Deployment", "web", replicas=2))
+        ).exit_code
+        == 0
+    )
+
+
+def test_a_blocked_drain_fails_though_nothing_is_pending():
+    result = simulate([*nodes(2), pod(node="node-0")], "--drain", "node-0")
+    assert (result.exit_code, lines(result)[-1]) == (1, "There is no pod to schedule. 1 blocked.")
+
+
+def test_a_kustomize_folder_is_told_how_to_be_rendered(tmp_path):
+    (tmp_path / "app").mkdir()
+    Path("app/kustomization.yaml").write_text("resources: [pod.json]")
+    Path("app/pod.json").write_text(json.dumps(pod()))
+    assert "pipe in `kubectl kustomize app`" in simulate([node("a")], "app").stderr
+
+
+def test_the_report_stands_alone_and_shows_both_profiles(browser, tmp_path):
+    job = timed(workload("Job", "job", {"cpu": 1}, parallelism=6, completions=20), None, "1m")
+    odd = thing("Pod", "<img src=x>", spec=pod(cpu=9, **{"<b>": 1})["spec"])
+    simulate([*nodes(2, cpu=2), job, odd], "--compare", "pack.yaml", "--report", "report.html")
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address := (tmp_path / "report.html").as_uri())
+    queue = page.get_by_role("img", name="Pods in the queue")
+    assert [each.bounding_box()["width"] > 300 for each in queue.locator("polyline").all()] == [True, True]
+    assert page.get_by_role("row", name="Duration").inner_text().split() == ["Duration", "5m0s", "5m0s"]
+    assert "Pod <img src=x>: spec.<b>: unknown field" in page.inner_text("body")
+    assert requests == [address]
+
+
+def test_a_report_without_time_charts_the_nodes_and_a_bad_path_is_named():
+    simulate([node("a"), pod(cpu=1)], "--report", "report.html")
+    assert "Allocated on each node, fullest first: cpu" in Path("report.html").read_text(encoding="utf-8")
+    assert "there is no folder nowhere" in simulate([node("a")], "--report", "nowhere/report.html").stderr
+
+
+def convert(tasks, *words):
+    Path("nodes.csv").write_text("sn,cpu_milli,memory_mib,gpu,model\nsmall,16000,9999,1,T4\nlarge,64000,9999,2,A10\n")
+    head = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time,scheduled_time\n"
+    Path("tasks.csv").write_text(head + "".join(f"t{n},{row},{n},99,\n" for n, row in enumerate(tasks)))
+    subprocess.run([sys.executable, CONVERT, "nodes.csv", "tasks.csv", "trace", *words], check=True, timeout=60)
+    profiles = "--profile", "trace/bestfit.yaml", "--compare", "trace/fgd.yaml"
+    found = json.loads(invoke("simulate", "trace/cluster.json", *profiles, "--ties", "first", "-o", "json").stdout)
+    assert found["warnings"] == []
+    return found, found["compared"]
+
+
+def test_in_the_example_a_task_needs_its_share_on_one_card():
+    for found in convert(["1000,1,1,600,"] * 2):
+        assert (found["summary"]["placed"], found["summary"]["pending"]) == (3, 4)
+
+
+def test_in_the_example_only_the_fragmentation_aware_policy_keeps_cpus_for_a_card():
+    tasks = ["16000,1,0,0,", *["8000,1,1,1000,"] * 3]
+    best_fit, aware = convert(tasks, "--timed", "2")
+    assert [each["pods"][0]["node"] for each in (best_fit, aware)] == ["small", "large"]
+    assert [each["summary"]["overTime"]["longestWait"] for each in (best_fit, aware)] == [96, 0]

@@ -1,0 +1,121 @@
+"""What decides which pods there are, before any is scheduled."""
+
+import pytest
+
+from extender import InputError
+from extender.testing import node, pod
+from tests.support.workloads import pod_of, revision, simulate, thing, with_metadata, workload
+
+LIMITED = {"containers": [{"name": "c", "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "1"}}}]}
+OPERATED = {"apiVersion": "db.example.com/v1", "kind": "Database", "metadata": {"name": "db"}, "spec": {"copies": 3}}
+
+
+def quota(hard, **spec):
+    return thing("ResourceQuota", "q", spec={"hard": hard, **spec})
+
+
+def autoscaler(target="web"):
+    spec = {"minReplicas": 4, "maxReplicas": 9, "scaleTargetRef": {"kind": "Deployment", "name": target}}
+    return thing("HorizontalPodAutoscaler", "scaler", spec=spec)
+
+
+def in_class(operator, *values):
+    return {"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator, "values": list(values)}]}
+
+
+@pytest.mark.parametrize(
+    ("limit", "template", "placed", "reason"),
+    [
+        (quota({"pods": 3}), {}, 3, "exceeded quota: q, requested: pods=1, used: pods=3, limited: pods=3"),
+        (quota({"requests.cpu": "1"}), {"cpu": "500m"}, 2, "requested: requests.cpu=0.5"),
+        (quota({"memory": "1Gi"}), {"memory": "1Gi"}, 1, "limited: memory=1Gi"),
+        (quota({"limits.cpu": "4"}), LIMITED, 4, "limited: limits.cpu=4"),
+        (quota({"requests.example.com/gpu": 0}), {"resources": {"example.com/gpu": 1}}, 0, "example.com/gpu=0"),
+        (quota({"requests.example.com/gpu": 0}), {}, 5, ""),
+        (quota({"limits.memory": "9Gi"}), LIMITED, 0, "failed quota: q: must specify limits.memory for: c"),
+        (quota({"pods": 1}, scopes=["BestEffort"]), {}, 1, "exceeded quota"),
+        (quota({"pods": 1}, scopes=["BestEffort"]), {"cpu": 1}, 5, ""),
+        (quota({"pods": 1}, scopes=["Terminating"]), {}, 5, ""),
+        (quota({"pods": 1}, scopes=["CrossNamespacePodAffinity"]), {}, 5, ""),
+        (quota({"pods": 1}, scopeSelector=in_class("In", "gold")), {}, 5, ""),
+        (quota({"pods": 1}, scopeSelector=in_class("NotIn", "gold")), {}, 1, "exceeded quota"),
+        (with_metadata(quota({"pods": 1}), namespace="other"), {}, 5, ""),
+    ],
+)
+def test_a_quota_refuses_the_pods_beyond_it(limit, template, placed, reason):
+    outcome = simulate(node("a"), limit, workload("Deployment", "web", template, replicas=5))
+    assert (outcome.summary.placed, len(outcome.pods)) == (placed, 5)
+    assert all(reason in each.message for each in outcome.pending)
+
+
+def test_existing_pods_use_a_quota_and_are_never_refused():
+    outcome = simulate(node("a"), quota({"pods": 1}), pod("new"), *(pod(name, node="a") for name in "xy"))
+    assert ([each.name for each in outcome.pending], outcome.summary.requested["pods"]) == (["new"], 2)
+
+
+@pytest.mark.parametrize(("most", "placed"), [(2, 0), (3, 2)])
+def test_a_rollout_needs_quota_for_its_surge(most, placed):
+    old = workload("Deployment", "web", replicas=2)
+    running = [pod_of(revision(old, 1, 2), name, "a") for name in "xy"]
+    outcome = simulate(node("a"), quota({"pods": most}), old, *running, workload("Deployment", "web", {"cpu": 1}))
+    assert (outcome.summary.placed, bool(outcome.blocked)) == (placed, not placed)
+
+
+@pytest.mark.parametrize(("spec", "made"), [({}, 4), ({"replicas": 6}, 6), ({"replicas": 0}, 0)])
+def test_an_autoscaler_raises_replicas_to_its_minimum(spec, made):
+    assert len(simulate(node("a"), workload("Deployment", "web", **spec), autoscaler()).pods) == made
+
+
+@pytest.mark.parametrize(("hook", "made"), [("test", 0), ("pre-delete, post-delete", 0), ("test,post-install", 1)])
+def test_only_the_helm_hooks_of_an_install_make_pods(hook, made, caplog):
+    outcome = simulate(node("a"), with_metadata(workload("Job", "smoke"), annotations={"helm.sh/hook": hook}))
+    assert (len(outcome.pods), "Job smoke is skipped" in caplog.text) == (made, not made)
+
+
+@pytest.mark.parametrize(
+    ("manifests", "warning"),
+    [
+        ([OPERATED], "Database db is skipped: no pods are made for this kind"),
+        (
+            [autoscaler("gone")],
+            "HorizontalPodAutoscaler scaler is skipped: no pods are made for Deployment default/gone",
+        ),
+        ([quota({"requests.storage": "1Gi", "secrets": 1}), pod()], "are checked, not requests.storage"),
+        ([workload("Deployment", "web", {"cpu": 20, "node": "a"}, replicas=2)], "web: nodeName overfills a in cpu"),
+        ([workload("Deployment", "web", {"node": "gone"})], "web: bound to a node that is not in the input"),
+    ],
+)
+def test_what_could_be_a_wrong_yes_is_warned_of(manifests, warning, caplog):
+    simulate(node("a"), *manifests)
+    (said,) = caplog.messages
+    assert warning in said
+
+
+def test_what_a_dump_has_already_gets_no_warning_until_it_changes(caplog):
+    web = workload("Deployment", "web")
+    dumped = [with_metadata(each, uid="1") | {"status": {}} for each in (web, OPERATED)]
+    dump = [node("a"), pod_of(revision(web, 1, 1), "web-1", "a"), *dumped]
+    assert (simulate(*dump, web, OPERATED).pods, caplog.messages) == ([], [])
+    simulate(*dump, OPERATED | {"spec": {"copies": 5}})
+    assert "Database db is skipped" in caplog.text
+
+
+def test_the_namespace_is_for_objects_that_name_none():
+    unnamed = with_metadata(workload("Deployment", "web", replicas=2), namespace=None)
+    outcome = simulate(node("a"), unnamed, quota({"pods": 1}), pod(), namespace="shop")
+    assert [(each.namespace, each.node) for each in outcome.pods] == [("shop", "a"), ("shop", None), ("default", "a")]
+
+
+@pytest.mark.parametrize(
+    ("manifests", "field"),
+    [
+        ([pod(init_containers=[{"resources": {"requests": {"memory": "1Gi"}, "limits": {"memory": "1G"}}}])], "memory"),
+        (
+            [thing("LimitRange", "x", spec={"limits": [{"type": "Container", "default": {"cpu": 1}}]}), pod(cpu=2)],
+            "cpu",
+        ),
+    ],
+)
+def test_a_request_above_its_limit_is_refused(manifests, field):
+    with pytest.raises(InputError, match=rf"\[0\].resources.requests.{field}: \w+ is above the limit of 1"):
+        simulate(node("a"), *manifests)
