@@ -58,7 +58,9 @@ def settles_at(plane, running, pending, seconds=30):
     expected = Counter(
         {(app, "running"): n for app, n in running.items()} | {(app, "pending"): n for app, n in pending.items()}
     )
-    until(lambda: observe(plane) == expected, f"the cluster to reach {expected}", seconds)
+    with suppress(TimeoutError):
+        until(lambda: observe(plane) == expected, seconds=seconds)
+    assert observe(plane) == expected
 
 
 def foretold(plane, *words, manifests=()):
