@@ -8,7 +8,7 @@ from hypothesis import settings
 from extender.text import encodable
 from tests.support.browser import chromium, find_chromium
 from tests.support.controlplane import ControlPlane
-from tests.support.programs import Unavailable, control_plane_programs
+from tests.support.programs import Unavailable, control_plane_programs, helm_program, postgres_programs
 from tests.support.server import Server
 from tests.support.service import LocalService
 
@@ -19,9 +19,10 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """A test is marked by the fixtures that it uses, so that no mark can be forgotten."""
     for item in items:
-        for fixture, mark in (("programs", "control_plane"), ("browser", "browser")):
-            if fixture in item.fixturenames:
-                item.add_marker(mark)
+        if {"programs", "helm", "postgres_bin"} & set(item.fixturenames):
+            item.add_marker("control_plane")
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -32,13 +33,27 @@ def pytest_runtest_makereport():
     return report
 
 
-@pytest.fixture(scope="session")
-def programs():
+def _required(find, what):
     try:
-        return control_plane_programs()
+        return find()
     except Unavailable as error:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"no Kubernetes control plane: {error}")
+        give_up(f"no {what}: {error}")
+
+
+@pytest.fixture(scope="session")
+def programs():
+    return _required(control_plane_programs, "Kubernetes control plane")
+
+
+@pytest.fixture(scope="session")
+def helm():
+    return _required(helm_program, "helm")
+
+
+@pytest.fixture(scope="session")
+def postgres_bin():
+    return _required(postgres_programs, "PostgreSQL")
 
 
 @pytest.fixture
