@@ -1,4 +1,4 @@
-"""filter plus prioritize with all ten default plugins, recorded, for every node of 5,000 that hold 150,000 pods."""
+"""filter plus prioritize with all default plugins, recorded, for every node of 5,000 that hold 150,000 pods."""
 
 import random
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""A real API server with 5,000 nodes and 150,000 pods: memory, and filter calls during a relist."""
+"""A real API server with 5,000 nodes and 150,000 pods, and every default plugin: memory, and filter during a relist."""
 
 import itertools
 import statistics
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import clusters, etcd
 from benchmarks.calls import NODES, ROUNDS, calls_to
+from benchmarks.default_plugins import PLUGINS
 from benchmarks.floor import importing_from_here
 from benchmarks.measuring import Figure, median_times, memory_megabytes, ratio
 from extender import Cycle, Nodes, Plugin, Rejection, Status, testing
@@ -30,14 +31,7 @@ def run(folder: Path) -> Iterator[Figure]:
         _stop_api_server(plane)
         etcd.store(plane, itertools.chain(map(clusters.node, range(NODES)), clusters.resident_pods(NODES, PODS)))
         plane.start_api_server()
-        flags = (
-            "--kubeconfig",
-            plane.kubeconfig,
-            "--plugin",
-            "PodTopologySpread",
-            "--plugin",
-            "benchmarks.large:RejectsAll",
-        )
+        flags = ("--kubeconfig", plane.kubeconfig, *PLUGINS, "--plugin", "benchmarks.large:RejectsAll")
         with Server(folder / "ours", *flags, env=importing_from_here()) as server:
             call = calls_to(server)
             times = median_times({"idle": call}, ROUNDS)

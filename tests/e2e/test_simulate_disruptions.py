@@ -45,7 +45,7 @@ def observe(plane):
             if host and host not in nodes:
                 pass
             elif "deletionTimestamp" in metadata:
-                plane.api("DELETE", f"{path}?gracePeriodSeconds=0", {"preconditions": {"uid": metadata["uid"]}})
+                plane.api("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
             elif host and each["status"]["phase"] == "Pending":
                 plane.api("PATCH", f"{path}/status", RUNNING)
             elif host or "conditions" in each["status"]:
