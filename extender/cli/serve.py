@@ -27,6 +27,7 @@ from extender.wire.protocol import MAX_EXTENDER_SCORE
 @click.option("--cluster", type=FILE_OR_FOLDER, multiple=True, help="Read the cluster from manifests. Repeatable.")
 @click.option("--demo", is_flag=True, help="Schedule a few pods in a packaged cluster, with a temporary log.")
 @plugin_options
+@click.option("--reload", is_flag=True, help="Restart when a plugin or the profile is saved. For development.")
 @click.option(
     "--max-score", type=click.IntRange(1, 10_000), default=MAX_EXTENDER_SCORE, help="The top of prioritize's scale."
 )
@@ -34,7 +35,7 @@ from extender.wire.protocol import MAX_EXTENDER_SCORE
 @click.option("--wake/--no-wake", default=True, help="Have a rejected pod retried as soon as it would pass.")
 @click.option("--proxy", type=FILE, help="Forward to, and record, the extenders of this untouched scheduler config.")
 @recording_options
-def serve(access: Access, store: Path | None, **options: Any) -> None:
+def serve(access: Access, store: Path | None, reload: bool, **options: Any) -> None:
     """Answer kube-scheduler's extender calls with Python plugins, and record each call."""
     check_context(options["kubeconfig"], options["context"])
     sources = [
@@ -46,7 +47,15 @@ def serve(access: Access, store: Path | None, **options: Any) -> None:
         raise click.UsageError("--annotate writes to real pods, so it needs --kubeconfig or --in-cluster")
     if options["record_cluster"] and not (options["kubeconfig"] or options["in_cluster"]):
         raise click.UsageError("--record-cluster watches a real cluster, so it needs --kubeconfig or --in-cluster")
+    if reload and not (options["plugins"] or options["profile"]):
+        raise click.UsageError("--reload watches plugins and the profile, so it needs --plugin or --profile")
     with ExitStack() as stack:
         if store is None and options["demo"]:
             store = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kube-extender-"))) / "demo.db"
-        run_server(access, Settings(store=store or DEFAULT_STORE, **options), "extender.service.serve:ServeProcess")
+        settings = Settings(store=store or DEFAULT_STORE, **options)
+        if reload:
+            from extender.server.gunicorn import reloading
+
+            reloading.run(access, settings)
+        else:
+            run_server(access, settings, "extender.service.serve:ServeProcess")

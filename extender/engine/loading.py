@@ -12,6 +12,7 @@ from types import ModuleType
 
 from extender.engine.guard import setting_up
 from extender.engine.siblings import allow_imports, imports_of
+from extender.engine.sources import UncachedLoader, note_source
 from extender.errors import InputError, suggestion
 from extender.framework.plugin import HOOKS, Plugin
 
@@ -74,13 +75,14 @@ class Catalog:
         )
 
     def _file(self, path: Path) -> ModuleType:
+        note_source(path)
         if not path.is_file():
             siblings = [each.name for each in path.parent.glob("*.py")]
             raise InputError(f"there is no file {path}{suggestion(path.name, siblings)}")
         if (module := self._files.get(path.resolve())) is None:
             # A name of its own, so that a file called queue.py does not replace the standard module.
             name = f"extender_plugin_{len(sys.modules)}_{path.stem.replace('.', '_')}"
-            spec = importlib.util.spec_from_file_location(name, path)
+            spec = importlib.util.spec_from_file_location(name, path, loader=UncachedLoader(name, str(path.absolute())))
             assert spec is not None and spec.loader is not None
             module = sys.modules[name] = importlib.util.module_from_spec(spec)
             with setting_up(_LOADING):

@@ -45,13 +45,13 @@ class Served(Protocol):
     def stop(self) -> None: ...
 
 
-def run(access: Access, start: Callable[[str], Served]) -> None:
+def run(access: Access, start: Callable[[str], Served], arbiter: Callable[[Any], Arbiter] | None = None) -> None:
     """Serve until a signal. `start` is given the URL and runs in the worker, so nothing large is held twice."""
     access.check()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    _Arbiter(_Application(access, start)).run()
+    (arbiter or OneWorkerArbiter)(_Application(access, start)).run()
 
 
 class _Application(BaseApplication):  # type: ignore[misc]
@@ -148,7 +148,7 @@ def _by_listener(app: WSGIApplication, access: Access) -> WSGIApplication:
     return respond if access.probe_listen else guarded
 
 
-class _Arbiter(Arbiter):  # type: ignore[misc]
+class OneWorkerArbiter(Arbiter):  # type: ignore[misc]
     def start(self) -> None:
         super().start()
         gunicorn_log = logging.getLogger("gunicorn.error")

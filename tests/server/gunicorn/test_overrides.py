@@ -21,7 +21,7 @@ def test_gunicorn_still_calls_everything_that_we_override(serve):
     server.call("filter", Pod=sent_pod(), NodeNames=[])
     for name in ("hup", "ttin", "ttou", "usr2"):
         server.process.send_signal(getattr(signal, f"SIG{name.upper()}"))
-        until(lambda name=name: f"_Arbiter.handle_{name}" in called(), f"SIG{name.upper()} to be ignored")
+        until(lambda name=name: f"OneWorkerArbiter.handle_{name}" in called(), f"SIG{name.upper()} to be ignored")
     server.process.send_signal(signal.SIGINT)
     server.process.wait(30)
     other = serve(command=command, env=os.environ | {"PYTHONPATH": str(ROOT)})
