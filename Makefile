@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KUBE_VERSIONS ?= 1.29.4 1.32.3
 
-.PHONY: run test test-quick test-versions lint bench
+.PHONY: run playground test test-quick test-versions lint bench
 
 run: $(VENV)/.installed
 	$(BIN)/kube-extender serve --demo $(ARGS)
+
+playground: $(VENV)/.installed
+	@exec $(BIN)/python -m playground $(ARGS)
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

@@ -174,6 +174,12 @@ class ControlPlane(ExitStack):
         process.log = self.folder / f"{name}.log"
         return process
 
+    def start_controllers(self, *names):
+        # It gives up after 10 s of an API server that answers, but is not yet healthy.
+        until(lambda: self.request("GET", "/healthz").status == 200, "the API server's health", 90)
+        flags = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
+        return self.run("kube-controller-manager", *flags, f"--controllers={','.join(names)}")
+
     def api(self, method, path, body=None):
         reply = self.request(method, path, body)
         if reply.status >= 300:
