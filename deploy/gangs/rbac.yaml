@@ -1,4 +1,4 @@
-# What Coscheduling needs besides the roles of ../sidecar or ../standalone. See docs/gangs.md.
+# What Coscheduling needs besides the roles of ../sidecar or ../standalone. See docs/built-in-plugins.md#gangs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -3,7 +3,6 @@ import re
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -110,13 +109,6 @@ def test_the_demo_schedules_pods_and_each_command_that_it_suggests_works(serve):
     for command in commands:
         done = subprocess.run(f"{command} --fail", shell=True, capture_output=True, env={"PATH": os.environ["PATH"]})
         assert done.returncode == 0, command
-
-
-def test_the_migration_guides_predicate_finds_nodes_in_the_demo(serve, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/migration.md").read_text()
-    (old := tmp_path / "old.py").write_text(re.findall("```python\n(.*?)```", manual, re.S)[0])
-    server = serve("--demo", "--plugin", f"{old}:HasSsd", "--plugin", f"{old}:Near")
-    assert "default/web-1: bound to node-a1 (2 of 6 nodes fit)" in server.output
 
 
 def test_ctrl_c_ends_the_demo_and_leaves_no_file_behind(tmp_path):

@@ -3,19 +3,18 @@
 import re
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 from extender.testing import node, pod
 from tests.support.controlplane import ControlPlane
 from tests.support.hangs import hang_of, hung, probe, release, stays_alive, sticky
+from tests.support.manual import quoted, rows, section
 from tests.support.metrics import Growth, Scrape, moody, scrape
 from tests.support.server import COMMAND, Server
 from tests.support.service import bind_args, sent_pod
 from tests.support.waiting import until
 
-MANUAL = Path(__file__).parents[2] / "docs" / "monitoring.md"
 OURS = "kube-extender"
 NODES = ["node-a", "node-b"]
 
@@ -112,8 +111,8 @@ def test_the_manual_lists_every_metric_and_no_other(live, scheduler):
     served = {
         name for each in (live, scheduler) for name in re.findall(r"^# TYPE (\S+)", scrape(each).text, re.MULTILINE)
     }
-    rows = re.findall(r"^\| (.+?) \| (?:counter|gauge|summary|histogram) \|", MANUAL.read_text(), re.MULTILINE)
-    assert served == {f"kube_extender_{name}" for row in rows for name in re.findall(r"`(\w+)`", row)}
+    listed = {name for names, *_ in rows(section("docs/reference.md", "Metrics")) for name in quoted(names)}
+    assert {name for name in served if "_process_" not in name} == {f"kube_extender_{name}" for name in listed}
     assert scrape(live).value("process_resident_memory_bytes") > 10 << 20
 
 

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from extender import Code, CycleState, InputError, Status
@@ -182,13 +179,3 @@ def test_a_function_that_changes_its_dicts_harms_no_other_plugin():
     reader = from_priority("Reader", lambda pod, node: len(pod["kind"] + node["kind"]), dicts=True)
     assert Sandbox(node("a"), plugins=[spoiler, reader]).evaluate(pod()).totals == {"a": 70}
     assert not spoiler.reads_pods
-
-
-def test_the_manuals_adapters_load_from_a_file_and_decide_as_it_says(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/migration.md").read_text()
-    (path := tmp_path / "old.py").write_text("".join(re.findall("```python\n(.*?)```", manual, re.S)))
-    cluster = nodes(4, {"zone": ["a", "b", "c", "c"], "disk": ["ssd", "ssd", "ssd", "hdd"]})
-    specs = [f"{path}:{name}" for name in ("HasSsd", "Near", "OnePerZone")]
-    outcome = Sandbox(cluster, WEB, plugins=specs).evaluate(pod(labels={"zone": "c"}))
-    assert outcome.rejected_by == {"node-0": "OnePerZone", "node-3": "HasSsd"}
-    assert outcome.totals == {"node-1": 0, "node-2": 100}

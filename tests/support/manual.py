@@ -1,4 +1,4 @@
-"""The code blocks of the manual's pages, for tests that run them as written."""
+"""The code blocks and tables of the manual's pages, for tests that hold the product to them."""
 
 import re
 from pathlib import Path
@@ -28,6 +28,23 @@ def blocks(page, language=None):
     """`page` is a path from the repository's root."""
     found = re.findall(r"^```(\w*)\n(.*?)^```$", (ROOT / page).read_text(), re.M | re.S)
     return [Block(*each) for each in found if language in (None, each[0])]
+
+
+def section(page, title):
+    """The text under a heading, with its subsections."""
+    prose = re.sub(r"^```.*?^```$", "", (ROOT / page).read_text(), flags=re.M | re.S)
+    heading = re.search(rf"^(#+) {re.escape(title)}$", prose, re.M)
+    return re.split(rf"^#{{1,{len(heading[1])}}} ", prose[heading.end() :], flags=re.M)[0]
+
+
+def rows(text):
+    """The cells of every table's rows, without the headings."""
+    lines = re.findall(r"^\|(?!-)(.*)\|$(?!\n\|-)", text, re.M)
+    return [[cell.strip() for cell in line.split("|")] for line in lines]
+
+
+def quoted(text):
+    return re.findall(r"`([^`]+)`", text)
 
 
 def shows(shown, printed):

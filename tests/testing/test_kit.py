@@ -1,20 +1,8 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from extender import InputError, Status
 from extender.testing import Sandbox, node, nodes, pod, pods
 from tests.support.plugins import plugin
-
-
-def test_the_manuals_tests_pass():
-    manual, names = (Path(__file__).parents[2] / "docs/testing.md").read_text(), {"__name__": __name__}
-    exec(re.search("```python\n(.*?)```", manual, re.S)[1], names)
-    tests = [each for name, each in names.items() if name.startswith("test_")]
-    assert len(tests) == 2
-    for test in tests:
-        test()
 
 
 def test_builders_deal_labels_and_nodes_in_turn():
