@@ -1,13 +1,19 @@
 """The guides' files and commands, as written."""
 
+import re
 import runpy
 import shutil
 
 import pytest
+import urllib3
 import yaml
 
 from extender.testing import Sandbox, VirtualClock, node, nodes, pod
+from tests.support.commands import invoke
+from tests.support.controlplane import scheduler_config
 from tests.support.manual import ROOT, blocks
+from tests.support.service import sent_pod
+from tests.support.upstream import Upstream
 
 
 @pytest.mark.parametrize("name", ["plugins", "migration", "api", "replay", "proxy"])
@@ -23,7 +29,7 @@ def test_the_demo_is_explained_listed_and_exported_as_shown(reader):
     reader.leave_running("make run")
     for session in blocks("docs/explain.md", "console"):
         reader.follow(session)
-    assert reader.run("kube-extender explain web-1 --store report.db")[1].startswith("default/web-1 was bound")
+    assert "was bound to node-b1" in invoke("explain", "web-1", "--store", reader.folder / "report.db").output
 
 
 def test_the_testing_guides_tests_pass(reader):
@@ -38,6 +44,13 @@ def test_the_profile_gives_its_plugin_another_resource(reader):
     sandbox = Sandbox(cluster, profile=reader.folder / "profile.yaml")
     assert sandbox.evaluate(pod()).reasons == {"amd": "node(s) were kept for GPU pods"}
     assert sandbox.evaluate(pod(resources={"amd.com/gpu": 1})).reasons == {}
+
+
+def test_the_plugin_that_watches_queues_rejects_a_namespace_that_has_none(reader):
+    reader.save("docs/plugins.md")
+    queue = {"apiVersion": "example.com/v1", "kind": "Queue", "metadata": {"name": "default", "namespace": "shop"}}
+    sandbox = Sandbox(node("a"), queue, plugins=[f"{reader.folder}/quotas.py:Quotas"])
+    assert [sandbox.evaluate(pod(namespace=each)).feasible for each in ("shop", "other")] == [["a"], []]
 
 
 def test_the_batch_plugin_rejects_hot_full_and_mislabelled_nodes(reader):
@@ -101,3 +114,16 @@ def test_the_certificates_let_their_client_in_and_no_other(reader, serve):
     assert reader.run(ask)[0] == 2
     shutil.copy(ROOT / "config/two-extenders.yaml", reader.folder / "scheduler.yaml")
     assert "certFile: /etc/extender/client.crt" in reader.run(rewrite)[1]
+
+
+def test_the_proxys_steps_lead_a_call_to_the_extender_and_record_it(reader):
+    serve, rewrite = re.findall(r"^ +(kube-extender .*)", (ROOT / "docs/proxy.md").read_text(), re.M)
+    with Upstream({"/fits": lambda _: {"NodeNames": ["a"], "FailedNodes": {"b": "no GPU"}}}) as theirs:
+        entry = {"urlPrefix": theirs.url, "filterVerb": "fits", "nodeCacheCapable": True}
+        (reader.folder / "scheduler.yaml").write_text(yaml.safe_dump(scheduler_config(extenders=[entry])))
+        reader.leave_running(serve)
+        assert reader.run(rewrite)[0] == 0
+        [entry] = yaml.safe_load((reader.folder / "recorded.yaml").read_text())["extenders"]
+        url = entry["urlPrefix"].replace("8888", str(reader.port)) + entry["filterVerb"]
+        urllib3.request("POST", url, json={"Pod": sent_pod("web"), "NodeNames": ["a", "b"]})
+    assert "no GPU" in invoke("explain", "web", "--store", reader.folder / "kube-extender.db").output

@@ -1,15 +1,20 @@
-"""The reference against the product. tests/e2e/test_monitoring.py has the metrics that need a live cluster."""
+"""The manual's tables against the product. tests/e2e/test_monitoring.py has the metrics that need a live cluster."""
 
+import json
 import re
 import sqlite3
 from contextlib import closing
+from inspect import signature
 
 import click
 import pytest
 
+import extender
 from extender.cli import main
+from extender.framework.plugin import HOOKS
 from tests.promises import surface
 from tests.support.commands import invoke_json
+from tests.support.controlplane import scheduler_config
 from tests.support.manual import ROOT, quoted, rows, section
 
 PAGE = "docs/reference.md"
@@ -112,3 +117,47 @@ def test_the_built_in_plugins_are_listed():
     table = rows(section("docs/built-in-plugins.md", "Built-in plugins").partition("\n## ")[0])
     built_in = [each["name"] for each in invoke_json("plugins")[1]["plugins"] if each["source"] == "built-in"]
     assert sorted(name for _, names in table for name in quoted(names)) == sorted(built_in)
+
+
+def test_every_hook_is_listed_with_its_parameters():
+    listed = {each for hooks, _ in rows(section("docs/plugins.md", "Hooks")) for each in quoted(hooks)}
+    hooks = [getattr(extender.Plugin, name) for name in (*HOOKS, "start", "stop") if not name.endswith("_nodes")]
+    assert listed == {f"{each.__name__}({', '.join(list(signature(each).parameters)[1:])})" for each in hooks}
+
+
+def test_the_listed_members_are_public():
+    public = {re.match(r"[\w.]+", line)[0] for line in surface.python_api()}
+    for kind, members in rows(section("docs/api.md", "What a plugin works with")):
+        assert {f"extender.{quoted(kind)[0]}.{each}" for each in quoted(members)} - public == set()
+
+
+def names_in(value):
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return set(value if isinstance(value, dict) else ()).union(*map(names_in, inner))
+
+
+def test_json_output_has_the_listed_keys(tmp_path):
+    demo, plugin = ROOT / "extender/service/demo.yaml", f"{ROOT}/examples/cool_nodes.py:CoolNodes"
+    store = ("--store", tmp_path / "run.db")
+    invoke_json("simulate", demo, *store)
+    (config := tmp_path / "scheduler.json").write_text(json.dumps(scheduler_config()))
+    outputs = {
+        "explain": ("web-1", *store),
+        "calls": ("--limit", 1, *store),
+        "replay": ("--plugin", plugin, "--cluster", demo, *store),
+        "call": ("filter", ROOT / "config/samples/filter-whole-nodes.json", "--plugin", plugin),
+        "doctor": (config,),
+        "plugins": (),
+    }
+    table = {quoted(command)[0]: keys for command, keys in rows(section(PAGE, "JSON output"))}
+    for command, words in outputs.items():
+        assert set(quoted(table[command])) - names_in(invoke_json(command, *words)[1]) == set(), command
+
+
+def test_an_exports_results_have_the_listed_fields():
+    listed = {quoted(kind)[0]: quoted(fields.split(". ")[0]) for kind, fields in rows(section(PAGE, "Exports"))}
+    exports = ROOT.glob("tests/promises/format-*/calls.jsonl")
+    lines = [json.loads(line) for export in exports for line in export.read_text().splitlines()]
+    found = {result.pop("kind"): list(result) for line in lines for result in line.get("results", ())}
+    assert found
+    assert found == {kind: listed.get(kind) for kind in found}
