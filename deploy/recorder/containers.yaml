@@ -63,7 +63,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 2Gi} # Explaining a past attempt loads the cluster in a second process.
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

@@ -1,4 +1,4 @@
-# Adds the recording sidecar to a scheduler that you already run. docs/operations.md has the overlay that uses it.
+# Adds the recording sidecar to a scheduler that you already run. docs/proxy.md has the overlay that uses it.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

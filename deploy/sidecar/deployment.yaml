@@ -72,7 +72,8 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi} # None for CPU: every pod would wait while it is throttled.
+            # Explaining a past attempt loads a second copy of the cluster.
+            limits: {memory: 2Gi} # None for CPU: every pod would wait while it is throttled.
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,4 +1,4 @@
-# A second stock kube-scheduler, with kube-extender as its sidecar. See docs/operations.md.
+# A second stock kube-scheduler, with kube-extender as its sidecar. See docs/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: extended-scheduler

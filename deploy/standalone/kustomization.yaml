@@ -1,4 +1,4 @@
-# `kube-extender schedule` as a second scheduler. See docs/operations.md.
+# `kube-extender schedule` as a second scheduler. See docs/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kube-extender

@@ -37,7 +37,8 @@ def needs_of(requirement, version):
 
 def test_the_pins_satisfy_setup_cfg():
     pinned, seen, unmet = pins(), set(), []
-    wanted = [Requirement(line) for line in setup()["options"]["install_requires"].strip().splitlines()]
+    lines = setup()["options"]["install_requires"] + setup()["options.extras_require"]["postgres"]
+    wanted = [Requirement(line) for line in lines.strip().splitlines()]
     while wanted:
         if (requirement := wanted.pop()) in seen:
             continue
@@ -51,5 +52,6 @@ def test_the_pins_satisfy_setup_cfg():
 
 
 def test_the_manifests_name_the_image_of_this_release():
-    text = "".join(each.read_text() for each in (ROOT / "deploy").rglob("*.yaml"))
-    assert set(re.findall(r"image: kube-extender:(\S+)", text)) == {setup()["metadata"]["version"]}
+    files = [*(ROOT / "deploy").rglob("*.yaml"), ROOT / "deploy/Dockerfile", ROOT / "docs/install.md"]
+    text = "".join(each.read_text() for each in files)
+    assert set(re.findall(r"(?:kube-extender:|appVersion: )(\d\S*)", text)) == {setup()["metadata"]["version"]}

@@ -1,7 +1,6 @@
 """deploy/ and the manual's overlays, on a real API server. Each runs with its own service account's token."""
 
 import json
-import re
 import shutil
 import socket
 from contextlib import ExitStack
@@ -10,34 +9,19 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender.results import ANNOTATION_PREFIX
 from extender.testing import node, pod
-from tests.support.controlplane import ApiError, extender_entry
-from tests.support.installation import Installation, audited_plane
+from tests.support.controlplane import ApiError, custom_resource, extender_entry, scheduler_config
+from tests.support.gangs import members, pod_group
+from tests.support.installation import Installation, audited_plane, bound_by
+from tests.support.manual import ROOT, blocks
 from tests.support.releases import is_before
 from tests.support.storage import LOCAL, SELECTED_NODE, claim, mounts, storage_class, volume
 from tests.support.upstream import Upstream
 from tests.support.waiting import until
-from tests.support.workloads import thing
+from tests.support.workloads import thing, workload
 
-ROOT = Path(__file__).parents[2]
 BASES = {"sidecar": "extended-scheduler", "standalone": "kube-extender"}
 DUE = "example.com/maintenance"
-ACTING_PLUGIN = """
-from extender import Plugin
-from limits import LABEL
-
-class CoolNodes(Plugin):
-    reads_pods = True
-
-    def reserve(self, cycle, node):
-        cycle.state.write("neighbours", [each for each in node.pods if each.uid != cycle.pod.uid])
-
-    def pre_bind(self, cycle, node):
-        for each in cycle.state.read("neighbours"):
-            self.handle.evict(each)
-        self.handle.patch_pod(cycle.pod, {"metadata": {"labels": {LABEL: "yes"}}})
-"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +29,7 @@ def shared_plane(programs, tmp_path_factory):
     with audited_plane(tmp_path_factory.mktemp("plane")) as running:
         until(lambda: running.request("GET", "/readyz").status == 200, "the built-in roles and priority classes")
         running.create(thing("PriorityClass", "usual", value=5), thing("PriorityClass", "urgent", value=10))
+        running.create(custom_resource("PodGroup", "scheduling.x-k8s.io/v1alpha1"))
         yield running
 
 
@@ -59,13 +44,12 @@ def plane(shared_plane):
 
 @pytest.fixture
 def clone(tmp_path):
-    """deploy/, beside the files that the manual shows. Each of those starts with its path in a comment."""
+    """deploy/, beside the overlays that the manual shows."""
     shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
-    for path, text in re.findall(r"```yaml\n# (\S+\.yaml)\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.S):
-        (tmp_path / path).parent.mkdir(exist_ok=True)
-        (tmp_path / path).write_text(text)
-    (tmp_path / "my-scheduler/mine.py").write_text(ACTING_PLUGIN)
-    (tmp_path / "my-scheduler/limits.py").write_text("LABEL = 'example.com/alone'")
+    for block in (*blocks("docs/install.md"), *blocks("docs/proxy.md")):
+        if block.file and block.file.endswith("/kustomization.yaml"):
+            (tmp_path / block.file).parent.mkdir()
+            (tmp_path / block.file).write_text(block.text)
     shutil.copy(Path(__file__).with_name("existing-scheduler.yaml"), tmp_path / "recorded/gpu-scheduler.yaml")
     return tmp_path
 
@@ -87,12 +71,6 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def place(installed, manifest):
-    installed.plane.create(manifest)
-    name = manifest["metadata"]["name"]
-    return installed.until(lambda: installed.plane.pod(name)["spec"].get("nodeName"), f"{name} to be bound")
-
-
 def event(installed, name, reason, repeated=False):
     def found():
         for each in installed.plane.api("GET", "/apis/events.k8s.io/v1/namespaces/default/events")["items"]:
@@ -101,10 +79,6 @@ def event(installed, name, reason, repeated=False):
         return None
 
     return installed.until(found, f"a {reason} event of {name}")
-
-
-def bound_by(replica):
-    return [each["pod"] for each in replica.get(8888, "/api/v1/calls?verb=bind").json()["items"]]
 
 
 @pytest.mark.parametrize(("base", "scheduler"), BASES.items())
@@ -117,7 +91,7 @@ def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plan
         installed.create_pod(hostPID=True)
     replicas = installed.start()
 
-    assert place(installed, ours("first", cpu=2, priority_class_name="usual")) == "open"
+    assert installed.place(ours("first", cpu=2, priority_class_name="usual")) == "open"
     assert event(installed, "first", "Scheduled")["reportingController"] == scheduler
     (leader,) = installed.until(lambda: [each for each in replicas if bound_by(each)], "the bind to be recorded")
     (standby,) = (each for each in replicas if each is not leader)
@@ -133,13 +107,13 @@ def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plan
         event(installed, "stuck", "FailedScheduling", repeated=True)
 
     plane.create(ours("cheaper-victim", cpu=8, node="due"))
-    assert place(installed, ours("urgent", cpu=2, priority_class_name="urgent")) == "open"
+    assert installed.place(ours("urgent", cpu=2, priority_class_name="urgent")) == "open"
     event(installed, "first", "Preempted")
     assert "cheaper-victim" in plane.placements()
     assert bound_by(standby) == []
 
     assert leader.terminate()["kube-extender"] == 0
-    assert place(installed, ours("later")) == "open"
+    assert installed.place(ours("later")) == "open"
     installed.until(lambda: bound_by(standby) == ["later"], "the standby's bind to be recorded")
 
     if base == "standalone":  # One claim takes a volume, and the other needs a provisioner.
@@ -156,31 +130,41 @@ def test_a_base_schedules_preempts_and_fails_over_with_just_its_permissions(plan
 
 
 @pytest.mark.parametrize(("base", "scheduler"), BASES.items())
-def test_the_manuals_overlay_lets_ones_own_plugin_evict_and_patch(plane, clone, install, base, scheduler):
-    container = "initContainers" if base == "sidecar" else "containers"
+def test_the_manuals_overlay_runs_ones_own_plugin_and_a_gang(plane, clone, install, base, scheduler):
     overlay = clone / "my-scheduler/kustomization.yaml"
     edit(overlay, "../deploy/sidecar", f"../deploy/{base}")
     edit(overlay, "namespace: extended-scheduler", f"namespace: {scheduler}")
-    edit(clone / "my-scheduler/acting.yaml", "extended-scheduler", scheduler)
-    edit(overlay, "resources:\n", f"replicas: [{{name: {scheduler}, count: 1}}]\nresources:\n  - acting.yaml\n")
-    edit(overlay, "mine.py]", "mine.py, limits.py]")
-    annotating = {"op": "add", "path": f"/spec/template/spec/{container}/0/args/-", "value": "--annotate"}
-    with overlay.open("a") as file:
-        yaml.safe_dump({"patches": [{"target": {"kind": "Deployment"}, "patch": json.dumps([annotating])}]}, file)
-    plane.create(pod("neighbour", node="open"))
+    edit(overlay, "resources:\n", f"replicas: [{{name: {scheduler}, count: 1}}]\nresources:\n")
+    shutil.copy(clone / "deploy/plugins/maintenance.py", clone / "my-scheduler/mine.py")
+    enabled = [{"name": "mine.py:Maintenance"}, {"name": "Coscheduling"}]
+    profile = scheduler_config(profiles=[{"plugins": {"multiPoint": {"enabled": enabled}}}])
+    (clone / "my-scheduler/profile.yaml").write_text(yaml.safe_dump(profile))
     installed = install("my-scheduler")
-    for kind in ("clusterrolebindings", "clusterroles"):
-        installed.callback(plane.api, "DELETE", f"/apis/rbac.authorization.k8s.io/v1/{kind}/{scheduler}-acting")
+    installed.kubectl("apply", "--filename", clone / "deploy/gangs/rbac.yaml")
+    installed.callback(installed.kubectl, "delete", "--filename", clone / "deploy/gangs/rbac.yaml")
+    plane.create(pod_group(base, minMember=2))
     (replica,) = installed.start()
 
-    loner = pod("loner", scheduler_name=scheduler, node_selector={"kubernetes.io/hostname": "open"})
-    assert place(installed, loner) == "open"
-    assert plane.pod("loner")["metadata"]["labels"] == {"example.com/alone": "yes"}
-    assert "deletionTimestamp" in plane.pod("neighbour")["metadata"]
-    chosen = f"{ANNOTATION_PREFIX}selected-node"
-    installed.until(lambda: plane.pod("loner")["metadata"].get("annotations", {}).get(chosen) == "open", "annotations")
+    plane.create(*members(base, 2, scheduler_name=scheduler))
+    assert [installed.node_of(f"{base}-{number}") for number in range(2)] == ["open", "open"]
     assert "image: example.com/kube-extender:" in yaml.safe_dump(replica.pod)
     installed.check_nothing_was_forbidden()
+
+
+def test_the_opt_in_component_names_the_scheduler_in_each_workload(plane, clone):
+    kinds = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"]
+    workloads = [pod("bare"), *(workload(kind, "web") for kind in kinds)]
+    nightly = workloads[-1] | {"kind": "CronJob", "spec": {"jobTemplate": {"spec": workloads[-1]["spec"]}}}
+    (clone / "shop").mkdir()
+    (clone / "shop/all.yaml").write_text("\n---\n".join(map(json.dumps, [*workloads, nightly, claim("data")])))
+    (clone / "shop/kustomization.yaml").write_text("{resources: [all.yaml], components: [../deploy/opt-in]}")
+    with Installation(plane, clone, clone / "shop") as shop:
+        built = {each["kind"]: each for each in yaml.safe_load_all(shop.kubectl("kustomize", clone / "shop"))}
+
+    assert built.pop("PersistentVolumeClaim") == claim("data")
+    specs = [built.pop("Pod")["spec"], built.pop("CronJob")["spec"]["jobTemplate"]["spec"]["template"]["spec"]]
+    specs += [built[kind]["spec"]["template"]["spec"] for kind in kinds]
+    assert {each.get("schedulerName") for each in specs} == {"my-scheduler"}
 
 
 def test_the_recorder_records_an_existing_schedulers_extender(plane, install):
@@ -188,7 +172,7 @@ def test_the_recorder_records_an_existing_schedulers_extender(plane, install):
     reply = {"NodeNames": ["open"], "FailedNodes": {"due": "no GPU is free"}}
     with Upstream({"/gpu/filter": lambda request: reply}) as theirs:
         (replica,) = installed.start(ports={8888: theirs.server_port})
-        assert place(installed, pod("train", cpu=1, scheduler_name="gpu-scheduler")) == "open"
+        assert installed.place(pod("train", cpu=1, scheduler_name="gpu-scheduler")) == "open"
 
     (call,) = replica.get(18888, "/api/v1/calls").json()["items"]
     assert (call["pod"], call["verb"], call["extender"]) == ("train", "filter", f"{theirs.url}/gpu")

@@ -1,5 +1,6 @@
 """A pod's containers as local processes, with the commands, variables, files and token that a kubelet gives them."""
 
+import base64
 import contextlib
 import os
 import re
@@ -12,6 +13,7 @@ from collections import defaultdict
 import urllib3
 import yaml
 
+from tests.support.manual import ROOT
 from tests.support.waiting import free_port, until
 
 POD_IP = "127.0.0.1"
@@ -30,6 +32,10 @@ main(prog_name="kube-extender")
 """
 
 
+class Crashed(AssertionError):
+    """A container ended before its probes passed. The argument is its output."""
+
+
 class LocalPod(contextlib.ExitStack):
     """Every port becomes a free one unless `ports` says which, and every volume a folder."""
 
@@ -39,6 +45,10 @@ class LocalPod(contextlib.ExitStack):
         self.ports = defaultdict(free_port, ports)
         self.containers = {}
         self.namespace = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
+
+    @property
+    def name(self):
+        return self.pod["metadata"]["name"]
 
     def start(self, check):
         """`check` is called while waiting, and raises if there is no point in going on."""
@@ -70,7 +80,7 @@ class LocalPod(contextlib.ExitStack):
         return _PORT.sub(lambda found: str(self.ports[int(found[0])]), text)
 
     def _issue_token(self):
-        holder = {"apiVersion": "v1", "kind": "Pod", "name": self.pod["metadata"]["name"]}
+        holder = {"apiVersion": "v1", "kind": "Pod", "name": self.name}
         account = f"{self.namespace}/serviceaccounts/{self.pod['spec']['serviceAccountName']}"
         token = self.plane.api("POST", f"{account}/token", {"spec": {"boundObjectRef": holder}})["status"]["token"]
         (self.folder / "bin").mkdir(parents=True)
@@ -83,17 +93,24 @@ class LocalPod(contextlib.ExitStack):
         script.chmod(0o755)
 
     def _volume(self, volume):
+        if claim := volume.get("persistentVolumeClaim"):
+            claim = self.plane.api("GET", f"{self.namespace}/persistentvolumeclaims/{claim['claimName']}")
+            (disk := self.folder.parent / f"disk-{claim['metadata']['uid']}").mkdir(exist_ok=True)
+            return disk
         folder = self.folder / "volumes" / volume["name"]
         folder.mkdir(parents=True)
         if "emptyDir" not in volume:
-            files = self.plane.api("GET", f"{self.namespace}/configmaps/{volume['configMap']['name']}")["data"]
+            files = self.plane.api("GET", f"{self.namespace}/configmaps/{volume['configMap']['name']}")
             (folder / "..data").mkdir()
-            for name, text in files.items():
+            for name, text in files.get("data", {}).items():
                 if "clientConnection" not in text and "\nextenders:" in text:
                     # kube-scheduler's own path to a pod's token cannot be moved, so it gets the token this way.
                     text += yaml.safe_dump({"clientConnection": {"kubeconfig": str(self.kubeconfig)}})
                 (folder / "..data" / name).write_text(self.with_local_ports(text))
-                (folder / name).symlink_to(f"..data/{name}")
+            for name, encoded in files.get("binaryData", {}).items():
+                (folder / "..data" / name).write_bytes(base64.b64decode(encoded))
+            for each in (folder / "..data").iterdir():
+                (folder / each.name).symlink_to(f"..data/{each.name}")
         return folder
 
     def _run(self, spec):
@@ -117,6 +134,8 @@ class _Container:
             "PATH": os.pathsep.join([str(pod.folder / "bin"), str(pod.plane.programs), os.defpath]),
             "HOME": str(self._root),
             "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONPATH": str(ROOT),
+            **self._secrets(),
         }
         words = [*spec.get("command", ["kube-extender"]), *spec.get("args", ())]
         words = [self._localised(re.sub(r"\$\((\w+)\)", lambda found: variables[found[1]], each)) for each in words]
@@ -140,14 +159,18 @@ class _Container:
     def output(self):
         return self._log.read_text(errors="replace")
 
+    def port(self, name):
+        return {each["name"]: each["containerPort"] for each in self._spec["ports"]}[name]
+
     def wait_for(self, probe, check):
         if probe not in self._spec:
             return
         request = self._spec[probe]["httpGet"]
-        port = {each["name"]: each["containerPort"] for each in self._spec["ports"]}[request["port"]]
+        port = self.port(request["port"])
 
         def passes():
-            assert self.process.poll() is None, self.output
+            if self.process.poll() is not None:
+                raise Crashed(self.output)
             check()
             with contextlib.suppress(urllib3.exceptions.HTTPError):
                 return self._pod.get(port, request["path"], request["scheme"].lower()).status == 200
@@ -181,8 +204,18 @@ class _Container:
             path = f"{self._pod.namespace}/configmaps/{source['configMapRef']['name']}"
             variables |= self._pod.plane.api("GET", path)["data"]
         for each in self._spec.get("env", ()):
-            source = each.get("valueFrom")
-            variables[each["name"]] = fields[source["fieldRef"]["fieldPath"]] if source else each["value"]
+            source = each.get("valueFrom", {})
+            if "secretKeyRef" not in source:
+                variables[each["name"]] = fields[source["fieldRef"]["fieldPath"]] if source else each["value"]
+        return variables
+
+    def _secrets(self):
+        """A test writes these for this machine, so their ports and paths stay as they are."""
+        variables = {}
+        for each in self._spec.get("env", ()):
+            if source := each.get("valueFrom", {}).get("secretKeyRef"):
+                secret = self._pod.plane.api("GET", f"{self._pod.namespace}/secrets/{source['name']}")
+                variables[each["name"]] = base64.b64decode(secret["data"][source["key"]]).decode()
         return variables
 
     def _localised(self, text):

@@ -1,0 +1,109 @@
+{{- define "kube-extender.container" -}}
+{{- $sidecar := eq .Values.mode "sidecar" -}}
+name: kube-extender
+{{- if $sidecar }}
+restartPolicy: Always
+{{- end }}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+args:
+  {{- if $sidecar }}
+  - serve
+  - --decide
+  {{- else }}
+  - schedule
+  {{- end }}
+  - --in-cluster
+  - --record-cluster
+  {{- if not $sidecar }}
+  - --scheduler-name={{ .Release.Name }}
+  - --lease=$(POD_NAMESPACE)/{{ .Release.Name }}
+  {{- end }}
+  - --listen=127.0.0.1:8888
+  - --probe-listen=[$(POD_IP)]:8889
+  {{- if .Values.profile }}
+  - --profile=/etc/kube-extender/profile.yaml
+  {{- end }}
+  {{- range .Values.enable }}
+  - {{ printf "--plugin=%s%s" (regexMatch "^[^/:]+\\.py(:|$)" . | ternary "/etc/kube-extender/" "") . | quote }}
+  {{- end }}
+  {{- range .Values.args }}
+  - {{ quote . }}
+  {{- end }}
+env:
+  {{- if not $sidecar }}
+  - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+  {{- end }}
+  - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+  - {name: KUBE_EXTENDER_LOG_FORMAT, value: json}
+  - {name: KUBE_EXTENDER_STORE, value: /var/lib/kube-extender/calls.db} # `kubectl exec` gets it too.
+  - {name: KUBE_EXTENDER_STORE_MAX_SIZE, value: {{ .Values.log.maxSize }}}
+  - {name: TMPDIR, value: /var/lib/kube-extender}
+  {{- with .Values.archive.secretName }}
+  - name: KUBE_EXTENDER_ARCHIVE
+    valueFrom:
+      secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.archive.key }}}
+  {{- end }}
+  {{- with .Values.env }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+ports:
+  - {name: probes, containerPort: 8889}
+startupProbe:
+  httpGet: {path: {{ ternary "/readyz" "/healthz" $sidecar }}, port: probes}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 150
+livenessProbe:
+  httpGet: {path: /healthz, port: probes}
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {path: /readyz, port: probes}
+  timeoutSeconds: 5
+resources: {{ toJson .Values.resources }}
+{{ include "kube-extender.securityContext" . }}
+volumeMounts:
+  - {name: plugins, mountPath: /etc/kube-extender, readOnly: true}
+  - {name: log, mountPath: /var/lib/kube-extender}
+  {{- with .Values.volumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{- define "kube-extender.kubeScheduler" -}}
+{{- $image := .Values.kubeScheduler.image -}}
+{{- $release := regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version -}}
+{{- $release = $release | default (printf "%s.0" .Capabilities.KubeVersion.Version) -}}
+name: kube-scheduler
+image: {{ printf "%s:%s" $image.repository ($image.tag | default $release) | quote }}
+command:
+  - kube-scheduler
+  - --config=/etc/kube-scheduler/scheduler.yaml
+  - --leader-elect-resource-namespace=$(POD_NAMESPACE)
+  - --bind-address=$(POD_IP)
+  - --secure-port=10259
+  - --authentication-skip-lookup # Its metrics then take tokens only, and it needs no role in kube-system.
+env:
+  - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+  - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+ports:
+  - {name: https, containerPort: 10259}
+livenessProbe:
+  httpGet: {path: /healthz, port: https, scheme: HTTPS}
+  initialDelaySeconds: 15
+  timeoutSeconds: 5
+readinessProbe:
+  httpGet: {path: /healthz, port: https, scheme: HTTPS}
+  timeoutSeconds: 5
+resources: {{ toJson .Values.kubeScheduler.resources }}
+{{ include "kube-extender.securityContext" . }}
+volumeMounts:
+  - {name: scheduler, mountPath: /etc/kube-scheduler, readOnly: true}
+{{- end }}
+
+{{- define "kube-extender.securityContext" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,44 @@
+{{- /* What values.schema.json cannot say, or cannot say clearly. */}}
+{{- if has .Release.Name (list "default-scheduler" "kube-scheduler") }}
+  {{- fail (printf "the release's name is its schedulerName and its lease, and %s is the cluster's own: choose another" .Release.Name) }}
+{{- end }}
+{{- if not (regexMatch "^[-a-z0-9]{1,52}$" .Release.Name) }}
+  {{- fail "the release's name goes into its pods' host names: use at most 52 characters, and no dot" }}
+{{- end }}
+
+{{- $files := include "kube-extender.files" . | fromYaml }}
+{{- if and .Values.plugins (not .Values.enable) (not .Values.profile) }}
+  {{- fail "nothing turns the files in `plugins` on: set `enable`, as in {mine.py:CoolNodes}, or `profile`" }}
+{{- end }}
+{{- if and (hasKey $files "profile.yaml") (not .Values.profile) }}
+  {{- fail "profile.yaml is not read from `plugins`: use --set-file profile=profile.yaml" }}
+{{- end }}
+{{- range .Values.enable }}
+  {{- $file := regexFind "^[^/:]+\\.py:" . | trimSuffix ":" }}
+  {{- if and $file (not (hasKey $files $file)) }}
+    {{- fail (printf "`enable` names %s, which is not in `plugins`: add --set-file plugins.%s=FILE" $file $file) }}
+  {{- end }}
+{{- end }}
+
+{{- $set := .Values.args | default list }}
+{{- range .Values.env }}
+  {{- $set = append $set .name }}
+{{- end }}
+{{- range $set }}
+  {{- if regexMatch "^(--archive(=|$)|KUBE_EXTENDER_ARCHIVE$)" . }}
+    {{- fail "anyone who can read the pod can read `args` and `env`: put the archive's URL in a Secret, and set archive.secretName" }}
+  {{- else if regexMatch "^(--store-max-size(=|$)|KUBE_EXTENDER_STORE_MAX_SIZE$)" . }}
+    {{- fail "the log must fit its volume: set its size with log.maxSize, not in `args` or `env`" }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.persistence.enabled }}
+  {{- $volume := include "kube-extender.mebibytes" .Values.persistence.size | atoi }}
+  {{- if le $volume (include "kube-extender.mebibytes" .Values.log.maxSize | atoi) }}
+    {{- fail "the log would fill its volume: make persistence.size about twice log.maxSize" }}
+  {{- end }}
+{{- end }}
+
+{{- if and .Values.kubeScheduler.config (eq .Values.mode "standalone") }}
+  {{- fail "the mode standalone runs no kube-scheduler: move kubeScheduler.config to `profile`" }}
+{{- end }}

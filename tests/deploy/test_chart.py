@@ -1,0 +1,200 @@
+"""What the chart renders, and what it refuses."""
+
+import base64
+import itertools
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.installation import helm_environment
+from tests.support.manual import ROOT
+
+SAMPLE = ["--set-file", f"plugins.maintenance.py={ROOT}/deploy/plugins/maintenance.py"]
+PROFILE = ["--set-file", f"profile={ROOT}/deploy/plugins/profile.yaml"]
+
+
+@pytest.fixture
+def template(helm, tmp_path):
+    def template(*flags, name="mine", **values):
+        (tmp_path / "values.json").write_text(json.dumps(values))
+        command = [helm, "template", name, ROOT / "deploy/chart", f"--namespace={name}", "--values=values.json"]
+        command += ["--kube-version=v1.34.3-eks-1a2b3c", *flags]
+        return subprocess.run(command, cwd=tmp_path, env=helm_environment(tmp_path), capture_output=True, text=True)
+
+    return template
+
+
+@pytest.fixture
+def render(template):
+    def render(*flags, **values):
+        done = template(*flags, **values)
+        assert (done.returncode, done.stderr) == (0, "")
+        return [each for each in yaml.safe_load_all(done.stdout) if each]
+
+    return render
+
+
+def only(objects, kind):
+    (found,) = (each for each in objects if each["kind"] == kind)
+    return found
+
+
+def files(objects):
+    """The contents of all ConfigMaps."""
+    found = {}
+    for each in objects:
+        found |= {name: text.encode() for name, text in each.get("data", {}).items()}
+        found |= {name: base64.b64decode(text) for name, text in each.get("binaryData", {}).items()}
+    return found
+
+
+def grants(objects):
+    """Who may do what and where, whatever the roles are named."""
+    roles = {(each["kind"], each["metadata"]["name"]): each["rules"] for each in objects if "rules" in each}
+    found = set()
+    for binding in (each for each in objects if "roleRef" in each):
+        role = binding["roleRef"]["kind"], binding["roleRef"]["name"]
+        for subject, rule in itertools.product(binding["subjects"], roles.get(role, [f"built-in {role}"])):
+            found.add(json.dumps([subject, binding["metadata"].get("namespace"), rule], sort_keys=True))
+    return found
+
+
+def essence(objects):
+    """But for the names of roles and ConfigMaps, which differ, and the namespace, which Helm does not own."""
+    rest = [each for each in objects if not re.search("Role|ConfigMap|Namespace", each["kind"])]
+    spec = only(rest, "Deployment")["spec"]["template"]["spec"]
+    for volume in spec["volumes"]:
+        if source := volume.get("configMap"):
+            held = files(each for each in objects if each["metadata"]["name"] == source["name"])
+            volume["configMap"] = {k: yaml.safe_load(v) if k.endswith(".yaml") else v for k, v in held.items()}
+    for container in (*spec.get("initContainers", ()), *spec["containers"]):
+        container.setdefault("imagePullPolicy", "IfNotPresent")
+    return {each["kind"]: each for each in rest}, grants(objects)
+
+
+@pytest.mark.parametrize(("mode", "name"), [("sidecar", "extended-scheduler"), ("standalone", "kube-extender")])
+def test_the_chart_and_the_kustomization_install_the_same(render, programs, tmp_path, mode, name):
+    command = [programs / "kubectl", "kustomize", ROOT / "deploy" / mode]
+    kustomized = list(yaml.safe_load_all(subprocess.check_output(command, env=helm_environment(tmp_path))))
+    assert essence(render(*SAMPLE, *PROFILE, name=name, mode=mode)) == essence(kustomized)
+
+    gangs = grants(list(yaml.safe_load_all((ROOT / "deploy/gangs/rbac.yaml").read_text())))
+    added = grants(render(name=name, mode=mode, rbac={"gangs": True})) - grants(kustomized)
+    assert added == {each for each in gangs if name in each}
+
+
+@pytest.mark.parametrize("key", ["mine.v2.py", r"mine\.v2\.py"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff# größe 節点 🚀\r\nif True:\r\n\tX = f'{{ {1} }}'  \r\n\r\n\r\n",
+        '  \n"""\n---\n{{ .Release.Name }} <no value> $(POD_IP) \\n \x0c\x7f\x85\u2028\ufffd"""',
+        "",
+    ],
+)
+def test_a_plugins_file_arrives_byte_for_byte(render, tmp_path, key, text):
+    (tmp_path / "saved.py").write_bytes(text.encode())
+    assert files(render(f"--set-file=plugins.{key}=saved.py", *PROFILE))["mine.v2.py"] == text.encode()
+
+
+def test_a_change_to_any_file_rolls_the_pods_and_nothing_else_does(render):
+    base = {"plugins": {"mine.py": "A = 1"}, "enable": ["mine.py:Mine"], "profile": {"profiles": [{}]}}
+
+    def pods(**changes):
+        return only(render(**base | changes), "Deployment")["spec"]["template"]
+
+    assert pods() == pods(replicas=3, rbac={"gangs": True})
+    assert pods() != pods(plugins={"mine.py": "A = 2"})
+    assert pods() != pods(profile={"profiles": [{"schedulerName": "other"}]})
+    assert pods() != pods(kubeScheduler={"httpTimeout": "75s"})
+
+
+def test_values_reach_their_places(render):
+    placing = {
+        "imagePullSecrets": [{"name": "registry"}],
+        "nodeSelector": {"pool": "true"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {}},
+    }
+    variable, mount = {"name": "PGSSLROOTCERT", "value": "/ca/ca.crt"}, {"name": "ca", "mountPath": "/ca"}
+    volume = {"name": "ca", "secret": {"secretName": "ca"}}
+    objects = render(
+        name="1e3",
+        image={"repository": "example.com:5000/mine", "tag": "1.10"},
+        resources={"limits": {"memory": "4Gi"}},
+        log={"maxSize": "1500Mi"},
+        enable=["Coscheduling", "package.module:Mine"],
+        env=[variable],
+        volumes=[volume],
+        volumeMounts=[mount],
+        podAnnotations={"prometheus.io/scrape": "false"},
+        priorityClassName="",
+        **placing,
+    )
+    template = only(objects, "Deployment")["spec"]["template"]
+    spec, (ours,) = template["spec"], template["spec"]["initContainers"]
+    assert {key: spec[key] for key in placing} == placing
+    assert (spec["serviceAccountName"], "priorityClassName" in spec) == ("1e3", False)
+    assert spec["volumes"][-2:] == [{"name": "log", "emptyDir": {"sizeLimit": "3000Mi"}}, volume]
+    assert template["metadata"]["annotations"]["prometheus.io/scrape"] == "false"
+    assert (ours["image"], ours["env"][-1], ours["volumeMounts"][-1]) == ("example.com:5000/mine:1.10", variable, mount)
+    assert ours["resources"] == {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "4Gi"}}
+    assert ours["args"][-2:] == ["--plugin=Coscheduling", "--plugin=package.module:Mine"]
+    assert {"name": "KUBE_EXTENDER_STORE_MAX_SIZE", "value": "1500Mi"} in ours["env"]
+
+
+def test_ones_own_scheduler_config_is_laid_over_ours(render):
+    theirs, plugins = {"urlPrefix": "http://gpu", "filterVerb": "filter"}, {"filter": {"disabled": [{"name": "*"}]}}
+    config = {"percentageOfNodesToScore": 0, "extenders": [theirs], "profiles": [{"plugins": plugins}]}
+    config["leaderElection"] = {"leaseDuration": "30s"}
+    found = yaml.safe_load(files(render(kubeScheduler={"config": config}))["scheduler.yaml"])
+    assert found["percentageOfNodesToScore"] == 0
+    assert found["leaderElection"] == {"leaderElect": True, "resourceName": "mine", "leaseDuration": "30s"}
+    assert found["profiles"] == [{"schedulerName": "mine", "plugins": plugins}]
+    assert [each["urlPrefix"] for each in found["extenders"]] == ["http://gpu", "http://127.0.0.1:8888"]
+
+
+def test_the_policy_is_of_the_newest_version_that_the_cluster_serves(render):
+    served = [
+        f"--api-versions=admissionregistration.k8s.io/{each}/MutatingAdmissionPolicy" for each in ("v1", "v1beta1")
+    ]
+    policy = only(render(*served, optIn={"enabled": True}), "MutatingAdmissionPolicy")
+    assert policy["apiVersion"] == "admissionregistration.k8s.io/v1"
+
+
+@pytest.mark.parametrize(
+    ("flags", "values", "message"),
+    [
+        ([], {"persistance": {"enabled": True}}, "persistance"),
+        ([], {"persistence": {"enable": True}}, "'enable'"),
+        ([], {"persistence": {"enabled": "false"}}, "persistence.enabled"),
+        ([], {"mode": "Sidecar"}, "standalone"),
+        ([], {"image": {"tag": 1.1}}, "image.tag"),
+        ([], {"image": {"repository": "example.com/mine:1"}}, "image.repository"),
+        ([], {"log": {"maxSize": "1GB"}}, "log.maxSize"),
+        ([], {"rbac": {"extraRules": [{"apiGroups": [""], "resources": ["pods"]}]}}, "verbs"),
+        (PROFILE, {"plugins": {"lib/mine.py": ""}}, "lib/mine.py"),
+        ([], {"name": "default-scheduler"}, "is the cluster's own"),
+        ([], {"name": "my.scheduler"}, "no dot"),
+        (["--kube-version=v1.28.9"], {}, ">=1.29"),
+        (SAMPLE, {}, "nothing turns the files in `plugins` on"),
+        (SAMPLE, {"enable": ["mine.py:Mine"]}, "add --set-file plugins.mine.py=FILE"),
+        (SAMPLE + PROFILE, {"plugins": {"maintenance.py": ""}}, "maintenance.py is given twice"),
+        (["--set-file=plugins.old.py=latin-1.py", *PROFILE], {}, "old.py is not UTF-8"),
+        ([], {"plugins": {"profile.yaml": "{}"}, "enable": ["Coscheduling"]}, "use --set-file profile="),
+        ([], {"args": ["--archive=postgresql://me:secret@db"]}, "set archive.secretName"),
+        ([], {"env": [{"name": "KUBE_EXTENDER_ARCHIVE", "value": "postgresql://db"}]}, "set archive.secretName"),
+        ([], {"args": ["--store-max-size", "5Gi"]}, "set its size with log.maxSize"),
+        ([], {"persistence": {"enabled": True}, "log": {"maxSize": "2048Mi"}}, "the log would fill its volume"),
+        ([], {"mode": "standalone", "kubeScheduler": {"config": {"parallelism": 2}}}, "runs no kube-scheduler"),
+        ([], {"optIn": {"enabled": True}}, "optIn needs MutatingAdmissionPolicy"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(template, tmp_path, flags, values, message):
+    (tmp_path / "latin-1.py").write_bytes("# größe".encode("latin-1"))
+    done = template(*flags, **values)
+    assert done.returncode == 1
+    assert re.search(re.escape(message).replace(r"\.", "[./]"), done.stderr)  # Helm's releases write paths either way.
