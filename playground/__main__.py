@@ -80,7 +80,7 @@ def _play(stack, port, serve_flags):
         "kube-scheduler": plane.start_scheduler(extenders=[extender_entry(url, prioritizeVerb="")]),
         "kube-controller-manager": plane.start_controllers(*cluster.CONTROLLERS),
     }
-    until(lambda: _check(processes, plane) or _has_started(url), "kube-extender", 120)
+    until(lambda: _check(processes, plane) or has_started(url), "kube-extender", 120)
     places = {"folder": shlex.quote(str(folder.FOLDER)), "kubeconfig": folder.KUBECONFIG, "logs": plane.folder}
     click.echo(_WELCOME.format(nodes=len(cluster.NODES), url=url, **places))
     while True:
@@ -101,7 +101,7 @@ def _start_service(stack, address, flags):
     return service
 
 
-def _has_started(url):
+def has_started(url):
     """Also if the user's plugin is broken, which the service has then said."""
     try:
         reply = urllib3.request("GET", f"{url}/readyz", retries=False, timeout=1)
@@ -117,4 +117,5 @@ def _check(processes, plane):
             raise click.ClickException(f"{name} ended with status {process.returncode}\n{last_words}".strip())
 
 
-main()
+if __name__ == "__main__":
+    main()
