@@ -1,13 +1,16 @@
 """`kube-extender doctor`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from extender.cli.options.client import output_flag
-from extender.cli.options.values import FILE, NEW_FILE
+from extender.cli.options.values import FILE, STORE
 from extender.text import counted
+
+if TYPE_CHECKING:
+    from extender.recording.calllog.reader import Store
 
 _MOST_SHOWN = 100
 _STYLES = {"error": "bold red", "warning": "bold yellow"}
@@ -16,7 +19,7 @@ _STYLES = {"error": "bold red", "warning": "bold yellow"}
 @click.command("doctor", short_help="Find what is wrong with a scheduler config and its extenders.")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path))
 @click.option("--original", type=FILE, help="The config that FILE was rewritten from, which `serve --proxy` has.")
-@click.option("--store", type=NEW_FILE, help="Check the calls in this recording too.")
+@click.option("--store", type=STORE, help="Check the calls in this call log or archive too.")
 @click.option(
     "--last",
     type=click.IntRange(1, 2**62),
@@ -26,10 +29,10 @@ _STYLES = {"error": "bold red", "warning": "bold yellow"}
 )
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
 @output_flag
-def doctor(file: Path, original: Path | None, store: Path | None, last: int, strict: bool, output: str) -> None:
+def doctor(file: Path, original: Path | None, store: "Store | None", last: int, strict: bool, output: str) -> None:
     """Check kube-scheduler's config FILE (- for standard input), and give each cause and fix. Exit with 1 on an error.
 
-    It reads only the files that it is given, and calls nobody.
+    It reads only what it is given, and calls no extender.
     """
 
     from extender.cli.views.terminal import print_json

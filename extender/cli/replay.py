@@ -6,18 +6,21 @@ import threading
 import time
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from extender.cli.options.client import TargetFlags, output_flag, target_options
 from extender.cli.options.serving import DEFAULT_STORE
-from extender.cli.options.values import DURATION, NEW_FILE
+from extender.cli.options.values import DURATION, STORE
 from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
+
+if TYPE_CHECKING:
+    from extender.recording.calllog.reader import Store
 
 
 @click.command("replay", short_help="Send recorded calls again, and show what changed.")
-@click.option("--store", type=NEW_FILE, default=DEFAULT_STORE, show_default=True, help="The recording.")
+@click.option("--store", type=STORE, default=DEFAULT_STORE, show_default=True, help="The call log or archive.")
 @click.option("--extender", metavar="NAME", default="", help="Whose calls, if the recording has several extenders.")
 @click.option("--pod", metavar="[NAMESPACE/]POD", default="", help="Only this pod's calls.")
 @click.option("--verb", "verbs", type=click.Choice(VERBS), multiple=True, help="Only this verb's calls. Repeatable.")
@@ -30,7 +33,7 @@ from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
 @target_options
 @output_flag
 def replay(
-    store: Path,
+    store: "Store",
     extender: str,
     pod: str,
     verbs: tuple[str, ...],
@@ -66,7 +69,8 @@ def replay(
     reader, console = CallReader(store), new_console()
     console.file = sys.stderr if output == "json" else sys.stdout
     with ExitStack() as stack:
-        if given["url"] is None and not flags.cluster and store.exists() and History(reader).exists():
+        is_missing = isinstance(store, Path) and not store.exists()
+        if given["url"] is None and not flags.cluster and not is_missing and History(reader).exists():
             stack.enter_context(redirect_stdout(sys.stderr))  # Plugins may print.
             plugins = given["profile"], given["plugin"], given["max_score"] or MAX_EXTENDER_SCORE
             candidate = Candidate(*plugins, given["decide"], bind, given["ignore_unported"], given["weight"])

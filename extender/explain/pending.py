@@ -48,11 +48,12 @@ class Pending(NamedTuple):
 
 def pending_pods(reader: CallReader, calls: list[Call]) -> Pending:
     """From the cluster's history, unless that is missing or was given up before these, the latest calls."""
-    spans, _ = VersionReader(reader.path).spans()
+    versions = VersionReader.nearest(reader)[0]
+    spans, _ = versions.spans()
     if not spans or (calls and calls[-1].time > spans[-1].last / PER_SECOND + 2 * HEARTBEAT_SECONDS):
         return _in_calls(reader, calls)
     try:
-        pods = [pod for pod in History(reader).pending_pods() if not pod["metadata"].get("deletionTimestamp")]
+        pods = [pod for pod in History(versions).pending_pods() if not pod["metadata"].get("deletionTimestamp")]
     except NoHistory:
         return _in_calls(reader, calls)
     last = datetime.fromtimestamp((spans[-1].first if spans[-1].stale else spans[-1].last) / PER_SECOND, UTC)

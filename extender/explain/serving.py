@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import CancelledError, Future
+from pathlib import Path
 
 import msgspec
 from cachetools import TTLCache
@@ -96,8 +97,10 @@ class Explainer:
             return self._loads[key]
 
     def _run(self, load: Future[Explanation], arguments: tuple[str, ...]) -> None:
-        command = [sys.executable, "-m", "extender", "explain", f"--store={self._reader.path}", "--output=json"]
+        command = [sys.executable, "-m", "extender", "explain", "--output=json"]
         environment = {key: value for key, value in os.environ.items() if not key.startswith("KUBE_EXTENDER_")}
+        store = self._reader.path  # Anyone on the host can read a command line.
+        environment["KUBE_EXTENDER_STORE"] = str(store.absolute()) if isinstance(store, Path) else store.secret_url
         with self._turn:
             if not load.set_running_or_notify_cancel():
                 return

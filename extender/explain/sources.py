@@ -1,4 +1,4 @@
-"""A recording to ask: a store file, or a running service."""
+"""A recording to ask: a call log, an archive, or a running service."""
 
 import json
 import ssl
@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import itemgetter
-from pathlib import Path
 from typing import Protocol, Unpack
 from urllib.parse import urlsplit
 
@@ -21,7 +20,7 @@ from extender.explain.stored import explain_stored
 from extender.proxy.transport import TlsAdapter, causes_of
 from extender.recording.calllog.call import Call
 from extender.recording.calllog.export import export_lines, summary_from_line
-from extender.recording.calllog.reader import CallReader, Conditions
+from extender.recording.calllog.reader import CallReader, Conditions, Store
 from extender.schedconfig.extenders import ExtenderConfig, TlsConfig
 
 EXPLAIN_PATH = "/api/v1/explain"
@@ -52,7 +51,7 @@ class Source(Protocol):
 
 
 class StoreSource(CallReader):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Store) -> None:
         super().__init__(path)
         self.id_range()  # A wrong file is refused at once.
 

@@ -15,12 +15,12 @@ from extender.explain.pods import NotRecorded, PodHistory
 from extender.explain.reconstruction import Rerun
 from extender.explain.verdict import answer_about
 from extender.framework.records import ClusterRecord
-from extender.history.lookup import last_version
+from extender.history.lookup import last_pending, last_version
 from extender.history.playback import Playback, RecordedCluster
 from extender.history.reader import History, NoHistory
 from extender.model.pod import Pod, PodInfo, decode_pod
 from extender.recording.calllog.reader import CallReader
-from extender.recording.calllog.versions import CURRENT, PER_SECOND
+from extender.recording.calllog.versions import CURRENT, PER_SECOND, VersionReader
 from extender.wire.requests import RequestReader
 
 
@@ -76,23 +76,25 @@ class _Past:
     """Implements `Cluster`. Each rerun loads one state of the history."""
 
     def __init__(self, reader: CallReader, namespace: str, name: str) -> None:
-        self._history = History(reader)
-        self._find = partial(last_version, reader, namespace, name)
-        self.version = self._find()
+        self._reader = reader
+        self._last_pending = partial(last_pending, reader, namespace, name)
+        self.version = last_version(reader, namespace, name)
         self.latest: PodInfo | None = decode_pod(self.version.object) if self.version else None
 
     def rerun(self, steps: list[RecordedCall], scored: list[str] | None) -> Rerun | None:
-        if not self._history.exists():
+        history = History(VersionReader.of_call(self._reader, steps[0].call.id) if steps else self._reader)
+        if not history.exists():
             return None
         if steps:
-            mark, uid = self._history.mark(steps[0].call, steps[0].payload), steps[0].call.uid
-        elif self.latest and (version := self._find(pending=True)) and version.key.endswith(uid := self.latest.uid):
-            last = self._history.position_at(None) if version.until == CURRENT else version.until - 1
+            mark, uid = history.mark(steps[0].call, steps[0].payload), steps[0].call.uid
+        elif self.latest and (found := self._last_pending()) and found[0].key.endswith(uid := self.latest.uid):
+            version, history = found[0], History(found[1])
+            last = history.position_at(None) if version.until == CURRENT else version.until - 1
             mark = ClusterRecord(last, {}, {}, {})
         else:
             raise NoHistory("the pod already had its node when it was first seen")
         engine = assembly.make_engine([assembly.stock_profile(None)], RecordedCluster, watch_pods=True)
-        Playback(engine, self._history).seek(mark)
+        Playback(engine, history).seek(mark)
         pod = engine.cache.pods.pending.get(uid)
         if steps and steps[0].verb in ("filter", "prioritize"):  # The watch may have been behind.
             pod = RequestReader().nodes_args(steps[0].payload.request).pod

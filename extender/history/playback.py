@@ -56,6 +56,10 @@ class Playback:
         self._cache = engine.cache
         self._history = history
 
+    def switch(self, history: History) -> None:
+        """To another replica's. The next state is loaded whole."""
+        self._history, self.position = history, 0
+
     def seek(self, mark: ClusterRecord) -> None:
         """Going forward costs the changes on the way. Going back or over a gap costs a whole state."""
         pods = self._cache.pods

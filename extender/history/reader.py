@@ -12,7 +12,7 @@ from extender.errors import InputError
 from extender.framework.records import ClusterRecord
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
-from extender.recording.calllog.versions import HEARTBEAT_SECONDS, PER_SECOND, Span, VersionReader
+from extender.recording.calllog.versions import CURRENT, HEARTBEAT_SECONDS, PER_SECOND, Span, VersionReader
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,14 @@ class Change:
 
 
 class History:
-    """A call's `payload` is optional wherever it is taken: it saves reading it again."""
+    """A call's `payload` is optional wherever it is taken: it saves reading it again.
 
-    def __init__(self, log: CallReader) -> None:
-        self._log = VersionReader(log.path)
+    Of an archive's replicas it reads one: the one given as a `VersionReader`, or else the best for `time`, or for now.
+    """
+
+    def __init__(self, log: CallReader, time: float | None = None) -> None:
+        self._log = VersionReader.nearest(log, CURRENT if time is None else int(time * PER_SECOND))[0]
+        self.replica = self._log.replica
 
     def exists(self) -> bool:
         return bool(self._log.spans()[0])
@@ -90,8 +94,9 @@ class History:
             raise NoHistory("the cluster's changes cannot be read backwards")
         if (earlier := self._span(after)).run != (later := self._span(until)).run:
             raise NoHistory(_gap(earlier.last, later.first))
-        query = f"""SELECT position, until = position, iif(until = position, (SELECT object FROM versions
-                WHERE until = this.position AND kind = this.kind AND key = this.key AND position < until), object)
+        query = f"""SELECT position, until = position, CASE WHEN until = position THEN (SELECT object FROM versions
+                WHERE until = this.position AND kind = this.kind AND key = this.key AND position < until)
+            ELSE object END
             FROM versions AS this WHERE position > ? AND position <= ? ORDER BY position LIMIT {_PAGE}"""
         while after < until:
             rows = self._log.rows(query, (after, until))

@@ -20,6 +20,7 @@ from extender.history.reader import History, NoHistory
 from extender.model.pod import Pod
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.versions import VersionReader
 from extender.replay.moves import Move, Moves, Rerun
 from extender.replay.reservations import Reservations
 from extender.replay.targets import InProcess, Trial
@@ -59,6 +60,7 @@ class RecordedPlugins(ExitStack):
         super().__init__()
         self.moves = Moves(reader, candidate.weight)
         self.bind_hooks: set[str] = set()
+        self._reader = reader
         self._history = History(reader)
         self._candidate = candidate
         self._looked_ahead = 0
@@ -67,7 +69,12 @@ class RecordedPlugins(ExitStack):
 
     def seek(self, call: Call, payload: Payload) -> InProcess:
         """Raises NoHistory."""
-        mark = self._history.mark(call, payload)
+        history = History(VersionReader.of_call(self._reader, call.id))
+        mark = history.mark(call, payload)
+        if history.replica != self._history.replica:
+            self._history, self._looked_ahead = history, 0
+            if self._mode:
+                self._playback.switch(history)
         kinds = set(map(type, payload.records))
         if SchedulerRecord in kinds:
             mode = _Mode.SCHEDULE

@@ -20,6 +20,7 @@ from extender.service.settings import Settings
 from extender.service.watchdog import Census, Watchdog
 
 if TYPE_CHECKING:
+    from extender.recording.archive.shipper import Shipper
     from extender.service.serve import Verbs
 
 log = logging.getLogger(__name__)
@@ -50,10 +51,23 @@ class Process:
             self.journal = Journal(engine, self.log)
             engine.backend.record_to(self.journal)
             self.recording = self.recording._replace(mark=self.journal.mark)
+        self.shipper = self._shipper()
         engine.guard.listener = self.metrics.count_hook
         self.census = Census(engine, self.queue_depths)
         self.watchdog = Watchdog(engine, self.census, settings.max_hook_seconds)
         self._add_readings()
+
+    def _shipper(self) -> "Shipper | None":
+        if not self.settings.archive:
+            return None
+        from extender.recording.archive.shipper import Shipper  # It needs the extra.
+
+        shipper, metrics = Shipper(self.log, self.settings.archive, self.settings.archive_max_seconds), self.metrics
+        metrics.read("archive_backlog_calls", "Calls that are not in the archive yet.", lambda: shipper.backlog)
+        metrics.read_total("archive_failures", "Failed tries to write to the archive.", lambda: shipper.failures)
+        metrics.read_total("archive_lost_calls", "Calls that were pruned unarchived.", lambda: shipper.lost["calls"])
+        metrics.read_total("archive_lost_changes", "The same for cluster changes.", lambda: shipper.lost["versions"])
+        return shipper
 
     def _add_readings(self) -> None:
         metrics, engine, census = self.metrics, self.engine, self.census
@@ -72,6 +86,8 @@ class Process:
             self.journal.start()
         self.engine.start()
         self.log.start()
+        if self.shipper:
+            self.shipper.start()
         self.watchdog.start()
         if self.reflector:
             self.reflector.start()
@@ -80,6 +96,8 @@ class Process:
         for profile in self.engine.profiles.values():
             log.info("profile %s: %s", profile.scheduler_name, ", ".join(plugin.name for plugin in profile.plugins))
         log.info("cluster: %s", self.engine.backend)
+        if self.settings.archive:
+            log.info("archive: %s", self.settings.archive)
         log.info("listening on %s, recording to %s", self.url, self.settings.store)
 
     def drain(self) -> None:
@@ -92,6 +110,8 @@ class Process:
             self.journal.stop()  # First, or the informers' end would go on record as an outage.
         self.engine.stop()
         self.watchdog.stop()
+        if self.shipper:
+            self.shipper.stop()
         self.log.close()
 
     def queue_depths(self) -> Mapping[str, int]:
@@ -101,7 +121,8 @@ class Process:
     def health(self) -> dict[str, object]:
         # A log that cannot be written is reported here, but is no reason to restart what schedules pods.
         error = self.log.error or (self.journal.error if self.journal else "")
-        return {"status": "ok", "unrecordedCalls": self.log.failures, "recordingError": error}
+        archiving = {"archiveError": self.shipper.error} if self.shipper else {}
+        return {"status": "ok", "unrecordedCalls": self.log.failures, "recordingError": error, **archiving}
 
 
 def connect(settings: Settings) -> ApiClient:

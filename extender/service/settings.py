@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from extender.wire.protocol import MAX_EXTENDER_SCORE
+
+if TYPE_CHECKING:
+    from extender.recording.archive.database import Archive
 
 DEFAULT_SCHEDULER_NAME = "kube-extender"
 
@@ -30,6 +34,8 @@ class Settings:
     demo: bool = False
     context: str | None = None
     record_cluster: bool = False
+    archive: "Archive | None" = None
+    archive_max_seconds: float = 30 * 24 * 3600
 
     @property
     def live(self) -> bool:

@@ -13,8 +13,9 @@ SAMPLES = {
     "host:port": "127.0.0.1:7",
     "duration": "7s",
     "size": "7Mi",
-    "name": "seven.test",
+    "name": "seven",
     "time": "2025-07-07T07:07:07Z",
+    "url": "postgresql://127.0.0.1:7/seven",
 }
 
 
@@ -37,7 +38,7 @@ FLAGS = [
 def parsed(command, *words):
     command = main.commands[command] if isinstance(command, str) else command
     with command.make_context(command.name, list(words), resilient_parsing=True) as context:
-        return context.params
+        return {name: getattr(value, "secret_url", value) for name, value in context.params.items()}
 
 
 def sample(option):

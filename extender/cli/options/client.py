@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from extender.cli.options.serving import DEFAULT_STORE, together
-from extender.cli.options.values import DURATION, FILE, FILE_OR_FOLDER, NEW_FILE
+from extender.cli.options.values import DURATION, FILE, FILE_OR_FOLDER, STORE
 from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def tls_config(given: Mapping[str, Any]) -> "TlsConfig":
 
 
 source_flags = together(
-    click.option("--store", type=NEW_FILE, help=f"Read this call log.  [default: {DEFAULT_STORE}]"),
+    click.option("--store", type=STORE, help=f"Read this call log or archive.  [default: {DEFAULT_STORE}]"),
     click.option("--url", metavar="URL", help="Ask a running kube-extender, such as http://127.0.0.1:8888."),
     *TLS_OPTIONS,
 )

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import click
 
 from extender.cli.logs import start_logging, wrap_stderr_in_json
-from extender.cli.options.values import ADDRESS, DURATION, FILE, HOST_NAME, NEW_FILE, SIZE
+from extender.cli.options.values import ADDRESS, ARCHIVE, DURATION, FILE, HOST_NAME, NEW_FILE, SIZE
 from extender.server.access import Access, TlsFiles
 from extender.service.settings import Settings
 
@@ -124,6 +124,10 @@ recording_options = together(
     ),
     click.option(
         "--store-max-age", "store_max_seconds", type=DURATION, default="168h", help="Prune calls older than this."
+    ),
+    click.option("--archive", type=ARCHIVE, help="Copy the log to this postgresql:// database, which replicas share."),
+    click.option(
+        "--archive-max-age", "archive_max_seconds", type=DURATION, default="720h", help="Prune the archive at this age."
     ),
     click.option(
         "--redact/--no-redact", default=True, help="Keep env and header values, and manifest copies, out of the log."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,12 @@ from extender.errors import InputError
 from extender.model.duration import parse_duration
 from extender.model.quantity import parse_quantity
 from extender.server.access import Address
+
+if TYPE_CHECKING:
+    from extender.recording.archive.database import Archive
+
+_DATABASE = re.compile(r"://|postgres(ql)?:|password\s*=|^[^/]*:[^/]*@", re.IGNORECASE)
+"""What was meant for PostgreSQL, however misspelt. Taken for a file's name, its password would be shown."""
 
 
 class _Parsed(click.ParamType[object]):
@@ -65,6 +71,32 @@ def _remote_file(text: str) -> str:
     return text
 
 
+def _archive(text: str) -> "Archive":
+    try:
+        from extender.recording.archive.database import Archive
+    except ImportError:
+        raise InputError("a PostgreSQL archive needs psycopg: install kube-extender[postgres]") from None
+    return Archive(text)
+
+
+class _NewFile(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isinstance(value, str) and _DATABASE.search(value):
+            return self.convert_url(value, param, ctx)
+        return super().convert(value, param, ctx)
+
+    def convert_url(self, url: str, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        self.fail("this command writes a file, not a URL; `serve` and `schedule` take a URL as --archive", param, ctx)
+
+
+class _Store(_NewFile):
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return "FILE|URL"
+
+    def convert_url(self, url: str, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        return ARCHIVE.convert(url, param, ctx)
+
+
 REMOTE_FILE = _Parsed("path", _remote_file)
 """One that another program will open, perhaps on another host, and in a working directory that we cannot know."""
 HOST_NAME = _Parsed("name", _host_name)
@@ -75,4 +107,7 @@ DURATION = _Parsed("duration", _age)
 TIME = _Parsed("time", _time)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+NEW_FILE = _NewFile(dir_okay=False, path_type=Path)
+ARCHIVE = _Parsed("url", _archive)
+STORE = _Store(dir_okay=False, path_type=Path)
+"""A call log or an archive, to read."""

@@ -24,6 +24,7 @@ from extender.recording.calllog.reader import CallReader, Conditions
 from extender.recording.calllog.version_lines import HistoryImport, history_lines, is_history
 from extender.recording.calllog.versions import PER_SECOND, VersionReader
 from extender.recording.calllog.writer import CallLog
+from extender.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -164,14 +165,24 @@ def export_lines(reader: CallReader, **conditions: Unpack[Conditions]) -> Iterat
     """Every call that matches now, then their states. Reads are short, since a long one keeps the -wal file growing."""
     ids = range(conditions.get("after", 0) + 1, conditions.get("before") or reader.id_range().stop)
     positions: list[int] = []
-    ended = 0.0
+    ended, stateless = 0.0, 0
+    # A log has room for one replica's history, and the other replicas' calls must not point into it.
+    newest = reader.calls(**conditions | {"before": ids.stop, "newest": True, "limit": 1})
+    history = VersionReader.of_call(reader, newest[0].id if newest else 0)
     for call, payload in reader.stream(ids, **conditions):
-        yield to_line(call, payload)
-        if marked := [each.position for each in payload.records if isinstance(each, ClusterRecord)]:
+        marked = [each.position for each in payload.records if isinstance(each, ClusterRecord)]
+        if marked and VersionReader.of_call(reader, call.id).replica != history.replica:
+            payload = payload._replace(records=[each for each in payload.records if type(each) is not ClusterRecord])
+            stateless += 1
+        elif marked:
             positions += marked
             ended = max(ended, call.time + call.duration_ms / 1000)
+        yield to_line(call, payload)
+    if stateless:
+        whose = f"{counted(stateless, 'call')} of other replicas"
+        log.warning("an export holds the cluster as the replica of its last call saw it, and none for %s", whose)
     if positions:
-        (history := VersionReader(reader.path)).wait_for(max(positions), ended)
+        history.wait_for(max(positions), ended)
         yield from history_lines(history, min(positions), max(*positions, int(ended * PER_SECOND)))
 
 

@@ -1,11 +1,12 @@
-"""Queries on the log. Each has a read-only connection of its own, so none holds up recording."""
+"""Queries on a log or an archive, in SQL that both take. Each has its own connection, so none holds up recording."""
 
+import math
 import re
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, Unpack
 
 import msgspec
 import zstandard
@@ -15,9 +16,15 @@ from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.database import read_rows
 from extender.recording.calllog.encoding import decode_payload
 
+if TYPE_CHECKING:
+    from extender.recording.archive.database import Archive
+
+Store: TypeAlias = "Path | Archive"
+
 LARGEST_ID = 2**63 - 1
 _COLUMNS = ", ".join(Call._fields)
 _LONGEST_ATTEMPT = 100
+_LONGEST_CALL_SECONDS = 3600
 _BATCH = 16
 _CLAUSES = {
     **{column: f"{column} = ?" for column in ("namespace", "pod", "verb", "extender")},
@@ -63,13 +70,16 @@ class AttemptCalls(NamedTuple):
 class CallReader:
     """Calls come oldest first. A log that is missing, foreign or damaged raises InputError."""
 
-    def __init__(self, path: Path) -> None:
+    replica = 0
+    """In an archive, the log whose history of the cluster is read."""
+
+    def __init__(self, path: Store) -> None:
         self.path = path
 
     def calls(self, **conditions: Unpack[Conditions]) -> list[Call]:
         wanted = {_CLAUSES[name]: value for name, value in conditions.items() if value and name in _CLAUSES}
         order = "DESC" if conditions.get("newest") else "ASC"
-        query = f"SELECT {_COLUMNS} FROM calls WHERE {' AND '.join(wanted) or 1} ORDER BY id {order} LIMIT ?"
+        query = f"SELECT {_COLUMNS} FROM calls WHERE {' AND '.join(wanted) or 'TRUE'} ORDER BY id {order} LIMIT ?"
         return sorted(Call(*row) for row in self._rows(query, (*wanted.values(), conditions.get("limit", 100))))
 
     def call(self, call_id: int) -> tuple[Call, Payload] | None:
@@ -85,7 +95,7 @@ class CallReader:
         query = f"SELECT {_COLUMNS}, payload FROM calls WHERE id IN ({', '.join('?' * len(ids))}) ORDER BY id DESC"
         unpack, text = zstandard.ZstdDecompressor().decompress, mentioning.encode(errors="replace")
         try:
-            for *columns, packed in self._rows(query, ids):
+            for *columns, packed in self._rows(query, ids) if ids else ():
                 if text in (data := unpack(packed)):
                     yield Call(*columns), decode_payload(data)
         except (zstandard.ZstdError, msgspec.DecodeError) as error:
@@ -115,7 +125,7 @@ class CallReader:
         """In the order in which they began. A call that belongs to no attempt stands alone."""
         query = """SELECT min(time), max(uid), group_concat(id)
             FROM (SELECT id, time, uid, attempt FROM calls WHERE pod = ? AND namespace = ? ORDER BY id DESC LIMIT ?)
-            GROUP BY iif(attempt, attempt, -id) ORDER BY 1, min(id)"""
+            AS own GROUP BY CASE attempt WHEN 0 THEN -id ELSE attempt END ORDER BY 1, min(id)"""
         return [
             AttemptCalls(time, uid, sorted(map(int, ids.split(",")))[-_LONGEST_ATTEMPT:])
             for time, uid, ids in self._rows(query, (pod, namespace, most_calls))
@@ -128,12 +138,24 @@ class CallReader:
 
     def ids_between(self, since: float, until: float) -> range:
         """The calls that ended in this time. They are stored as they end, so there is no need to read them all."""
+        if not isinstance(self.path, Path):
+            return self._archived_between(since, until)
         ids, query = self.id_range(), "SELECT time + duration_ms / 1000 FROM calls WHERE id >= ? ORDER BY id LIMIT 1"
 
         def first_from(time: float) -> int:
             return bisect_left(ids, [(time,)], key=lambda each: self._rows(query, (each,)))
 
         return ids[first_from(since) if since else 0 : first_from(until) if until else None]
+
+    def _archived_between(self, since: float, until: float) -> range:
+        """A replica that catches up stores its calls late, so others may lie between them."""
+        if not (since or until):
+            return self.id_range()
+        # `+ 0` makes it go by the index of times, and not through all ids.
+        query = """SELECT min(id + 0), max(id + 0) FROM calls
+            WHERE time >= ?1 AND time < ?3 AND time + duration_ms / 1000 >= ?2 AND time + duration_ms / 1000 < ?3"""
+        [(first, last)] = self._rows(query, (since - _LONGEST_CALL_SECONDS, since, until or math.inf))
+        return range(first, last + 1) if first else range(1, 1)
 
     def pods_last_seen_in(self, ids: range, limit: int) -> list[PodName]:
         """The pods whose last call is among these, newest first."""
@@ -147,7 +169,7 @@ class CallReader:
         names = ["namespace || '/' || pod"] if "/" in text else ["pod", "namespace"]
         matches = " OR ".join(f"{name} LIKE ? ESCAPE '!'" for name in names)
         query = f"""SELECT namespace, pod, max(id) AS last FROM calls WHERE ({matches}) AND pod != ''
-            GROUP BY pod, namespace HAVING last < ? ORDER BY last DESC LIMIT ?"""
+            GROUP BY pod, namespace HAVING max(id) < ? ORDER BY last DESC LIMIT ?"""
         pattern = "%" + re.sub("[%_!]", r"!\g<0>", text) + "%"
         return [PodName(*row) for row in self._rows(query, (*[pattern] * len(names), before, limit))]
 
@@ -160,7 +182,9 @@ class CallReader:
 
     def _rows(self, query: str, parameters: Sequence[object]) -> list[Any]:
         try:
-            return read_rows(self.path, query, parameters)
+            if isinstance(self.path, Path):
+                return read_rows(self.path, query, parameters)
+            return self.path.rows(query, parameters, self.replica)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object!r} is not valid text") from None
         except (sqlite3.Error, OSError) as error:

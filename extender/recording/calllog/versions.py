@@ -8,12 +8,13 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import zstandard
 
 from extender.errors import InputError
-from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.reader import CallReader, Store
 
 PER_SECOND = 1_000_000
 CURRENT = 2**63 - 1
@@ -83,14 +84,35 @@ class Span(NamedTuple):
 
 
 class VersionReader(CallReader):
+    """One replica's history. Each saw the cluster change at its own moments, so an archive's are never mixed."""
+
+    def __init__(self, path: Store, replica: int = 0) -> None:
+        super().__init__(path)
+        self.replica = replica
+
+    @staticmethod
+    def of_call(log: CallReader, call_id: int | None) -> "VersionReader":
+        found = [] if isinstance(log.path, Path) else log._rows("SELECT log FROM calls WHERE id = ?", (call_id,))
+        return VersionReader(log.path, found[0][0] if found else 0)
+
+    @staticmethod
+    def nearest(log: CallReader, position: int = CURRENT) -> "list[VersionReader]":
+        """At least one, and first the replica that knows the cluster at this position best."""
+        if isinstance(log, VersionReader):
+            return [log]
+        query = """SELECT log FROM kube_extender.spans JOIN kube_extender.logs ON id = log GROUP BY log ORDER BY
+            min(greatest(first - ?1, pruned - ?1, ?1 - CASE WHEN stale THEN first ELSE last END, 0)), log"""
+        found = [] if isinstance(log.path, Path) else log._rows(query, (position,))
+        return [VersionReader(log.path, replica) for (replica,) in found or [(0,)]]
+
     def rows(self, query: str, parameters: Sequence[object]) -> list[Any]:
         return self._rows(query, parameters)
 
     def spans(self) -> tuple[list[Span], int]:
         """Those of the cluster's history in order, and the position before which it has been pruned."""
-        if not self.rows(HAS_TABLES, ())[0][0]:
+        if isinstance(self.path, Path) and not self.rows(HAS_TABLES, ())[0][0]:
             return [], 0
-        rows = self.rows("SELECT * FROM pruned LEFT JOIN spans ORDER BY first", ())
+        rows = self.rows("SELECT * FROM pruned LEFT JOIN spans ON TRUE ORDER BY first", ())
         return [Span(*row[1:]) for row in rows if row[1] is not None], rows[0][0]
 
     def wait_for(self, position: int, moment: float) -> None:

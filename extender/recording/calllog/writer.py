@@ -4,7 +4,7 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +54,7 @@ class CallLog:
         """Whether the cluster is being recorded. If not, its last state ages like the rest."""
         self.redacting = redacting
         self.retention = retention or Retention()
+        self.after_upkeep: Callable[[], None] = lambda: None
         self._redact = Redactor() if redacting else None
         self._lock = threading.Lock()
         self._compressor = zstandard.ZstdCompressor(level=1)
@@ -104,7 +105,7 @@ class CallLog:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """For the cluster's history. Calls wait meanwhile, and sqlite3.Error is the caller's to handle."""
+        """For the cluster's history and the archive. Calls wait meanwhile; the caller handles sqlite3.Error."""
         with self._lock:
             if self._closed.is_set() or (self._suspended and not self._was_removed()):
                 raise sqlite3.OperationalError(self.error or "the call log is closed")
@@ -177,6 +178,7 @@ class CallLog:
             self._upkeep_error = str(error)
         else:
             self._suspended, self._upkeep_error = False, ""
+        self.after_upkeep()
 
     def _checkpoint(self) -> None:
         """SQLite would do this within some call's commit, and keep that call waiting for the disk."""

@@ -1,0 +1,1 @@
+"""One PostgreSQL database for the logs of all replicas. Only this package needs psycopg."""
