@@ -1,8 +1,8 @@
 """`simulate` over time: 100,000 pods that come and go, against 10,000."""
 
-import os
 import random
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +15,11 @@ from tests.support.workloads import timed, workload
 
 NODES, FEW, MANY = 100, 10_000, 100_000
 ALIVE = 1000
+_WITH_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def run(folder: Path) -> Iterator[Figure]:
@@ -41,9 +46,9 @@ def _job(pods: int) -> list[clusters.Manifest]:
 def _simulate(file: Path, pods: int) -> tuple[float, int]:
     """The whole command's seconds, and its peak memory."""
     began = time.monotonic()
-    with subprocess.Popen([*COMMAND, "simulate", file], stdout=subprocess.PIPE, text=True) as process:
-        printed = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
+    # A child's peak starts at its parent's size, so a small process stands in between.
+    command = [sys.executable, "-c", _WITH_PEAK, *COMMAND, "simulate", file]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     if f"{pods:,} pods placed, 0 pending" not in printed:
         raise RuntimeError(f"simulate did not place {pods} pods: {printed[-500:]}")
-    return time.monotonic() - began, usage.ru_maxrss * 1024
+    return time.monotonic() - began, int(printed.split()[-1]) * 1024

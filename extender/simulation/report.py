@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.simulation.result import SimulationResult, Timeline
-from extender.simulation.totals import duration, requested_in, totals
+from extender.simulation.totals import requested_in, rough_duration, totals
 from extender.text import visible
 
 WIDTH, HEIGHT = 440, 150
@@ -66,8 +66,9 @@ def _charts(results: Sequence[SimulationResult]) -> Iterator[Chart]:
     if timelines:
         yield _chart("Pods in the queue", [(each.seconds, each.queued) for each in timelines])
         yield _chart("Nodes in use", [(each.seconds, each.nodes_in_use) for each in timelines])
-        waits = [_ranked(pod.wait for pod in each.pods if pod.wait is not None) for each in results]
-        yield _chart("Wait of each placed pod, longest first", waits, "s", along="pods")
+        waits = [[pod.wait for pod in each.pods if pod.wait] for each in results]
+        if any(waits):
+            yield _chart("Pods that had to wait, longest first", list(map(_ranked, waits)), "s", along="pods")
 
 
 def _percent(timeline: Timeline, name: str, room: int) -> list[float]:
@@ -88,8 +89,8 @@ def _chart(title: str, series: Sequence[_Series], unit: str = "", top: float = 2
     end = max(positions[-1] for positions, _ in series) or 1
     top = 2 * np.ceil(max(top, *(max(values) for _, values in series)) / 2)
     lines = [_points(np.array(positions) / end, np.array(values) / top) for positions, values in series]
-    x_labels = [f"{tick * end:,.0f} {along}" if along else duration(tick * end) for tick in _TICKS]
-    y_labels = [duration(tick * top) if unit == "s" else f"{tick * top:,.0f}{unit}" for tick in _TICKS]
+    x_labels = [f"{tick * end:,.0f} {along}" if along else rough_duration(tick * end) for tick in _TICKS]
+    y_labels = [rough_duration(tick * top) if unit == "s" else f"{tick * top:,.0f}{unit}" for tick in _TICKS]
     return Chart(title, lines, x_labels, y_labels)
 
 

@@ -7,6 +7,7 @@ from extender.model.quantity import format_amount
 from extender.simulation.result import SimulationResult
 
 _USUAL = ("cpu", "memory", "pods")
+_HOUR, _DAY = 3600, 86_400
 
 
 def resources(requested: Iterable[str]) -> list[str]:
@@ -26,6 +27,15 @@ def totals(results: Sequence[SimulationResult]) -> list[list[str]]:
 
 def duration(seconds: float | None) -> str:
     return "" if seconds is None else format_duration(round(seconds, 3 if seconds < 60 else 0))
+
+
+def rough_duration(seconds: float | None) -> str:
+    """Short enough for a chart's axis: the longer it is, the coarser."""
+    if seconds is None or seconds < _HOUR:
+        return duration(seconds)
+    if seconds < 3 * _DAY:
+        return format_duration(60 * round(seconds / 60)).removesuffix("0s")
+    return f"{seconds / _DAY:,.1f} days"
 
 
 def _figures(result: SimulationResult, names: Sequence[str]) -> dict[str, str]:
@@ -48,9 +58,9 @@ def _figures(result: SimulationResult, names: Sequence[str]) -> dict[str, str]:
             figures[name] = f"{share(name, amounts[0])} ({used} of {room})"
         return figures
     figures |= {
-        "Duration": duration(over_time.seconds),
-        "Mean wait": duration(over_time.mean_wait),
-        "Longest wait": duration(over_time.longest_wait),
+        "Duration": rough_duration(over_time.seconds),
+        "Mean wait": rough_duration(over_time.mean_wait),
+        "Longest wait": rough_duration(over_time.longest_wait),
         "Longest queue": f"{over_time.longest_queue:,}",
         "Nodes in use": f"peak {over_time.most_nodes_in_use:,}, end {summary.nodes_in_use:,}, of {summary.nodes:,}",
     }

@@ -147,6 +147,16 @@ def test_the_report_stands_alone_and_shows_both_profiles(browser, tmp_path):
     assert requests == [address]
 
 
+@pytest.mark.parametrize(("runs_for", "shown"), [("59m58s", "59m58s"), ("70h58m7s", "70h58m"), ("5819h", "242.5 days")])
+def test_a_long_wait_is_rounded_so_that_its_label_is_whole(browser, tmp_path, runs_for, shown):
+    job = timed(workload("Job", "job", {"cpu": 1}, parallelism=2, completions=2), None, runs_for)
+    simulate([node("a", cpu=1), job], "--report", "report.html")
+    page = browser.new_page()
+    page.goto((tmp_path / "report.html").as_uri())
+    chart = page.get_by_role("img", name="Pods that had to wait")
+    assert chart.get_by_text(shown, exact=True).bounding_box()["x"] >= chart.bounding_box()["x"]
+
+
 def test_a_report_without_time_charts_the_nodes_and_a_bad_path_is_named():
     simulate([node("a"), pod(cpu=1)], "--report", "report.html")
     assert "Allocated on each node, fullest first: cpu" in Path("report.html").read_text(encoding="utf-8")
