@@ -39,7 +39,8 @@ def convert(nodes_csv: Path, tasks_csv: Path, folder: Path, seed: int, timed: in
             tasks += extra_tasks(tasks, 1300 * sum(int(each["gpu"]) for each in machines), draw)
         items = [*map(as_node, machines), *(as_pod(task, bool(timed)) for task in tasks)]
     except KeyError as error:
-        raise click.UsageError(f"a file lacks the column {error}; the nodes come first") from None
+        advice = "give the nodes first, and keep the trace's commas and its header in the first line"
+        raise click.UsageError(f"a file lacks the column {error}; {advice}") from None
     except (ValueError, TypeError, OSError) as error:
         raise click.UsageError(f"a file is not in the trace's format: {error}") from None
     folder.mkdir(parents=True, exist_ok=True)
