@@ -16,7 +16,7 @@ from extender.server.access import Address
 if TYPE_CHECKING:
     from extender.recording.archive.database import Archive
 
-_DATABASE = re.compile(r"://|postgres(ql)?:|password\s*=|^[^/]*:[^/]*@", re.IGNORECASE)
+_DATABASE = re.compile(r"://|password\s*=|^[^/]*(postgres(ql)?:|:[^/]*@)", re.IGNORECASE)
 """What was meant for PostgreSQL, however misspelt. Taken for a file's name, its password would be shown."""
 
 

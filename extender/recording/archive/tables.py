@@ -22,6 +22,7 @@ _CREATION_LOCK = int.from_bytes(b"KEXT")
 _TEXT = 'text COLLATE "C" NOT NULL'
 
 # Names are indexed with SP-GiST, since a B-tree refuses a long one, and that call would then hold up all the rest.
+# Versions are analysed often, since a replica that the planner's statistics lack is read many times more slowly.
 _SCHEMA = f"""
 CREATE TABLE kube_extender.archive (version integer NOT NULL, last_call bigint NOT NULL);
 INSERT INTO kube_extender.archive VALUES ({SCHEMA_VERSION}, 0);
@@ -65,7 +66,7 @@ CREATE TABLE kube_extender.versions (
     pending boolean NOT NULL,
     object bytea NOT NULL,
     PRIMARY KEY (log, position)
-);
+) WITH (autovacuum_analyze_scale_factor = 0, autovacuum_analyze_threshold = 20000);
 CREATE INDEX ON kube_extender.versions (until);
 CREATE INDEX ON kube_extender.versions (log, until) WHERE pending;
 CREATE INDEX ON kube_extender.versions USING spgist (key);

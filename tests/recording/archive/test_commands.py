@@ -15,6 +15,7 @@ from pathlib import Path
 import click
 import pytest
 
+from extender import Plugin, Status
 from extender.cli.options.values import STORE
 from extender.recording.archive.database import Archive
 from extender.recording.archive.shipper import Shipper
@@ -193,6 +194,23 @@ def test_while_the_database_hangs_calls_are_answered_losses_are_counted_and_shut
     kept = len(listed(tmp_path / "calls.db"))
     assert f"archive_lost_calls_total {61 - kept}.0" in metrics
     assert f"stopping with {kept} calls not yet archived" in caplog.text
+
+
+def test_a_plugins_words_with_nul_and_a_lone_surrogate_arrive_as_the_log_has_them(local, url):
+    class Garbled(Plugin):
+        def filter(self, cycle, node):
+            if cycle.pod.name == "raises":
+                raise ValueError("a\0b\ud800")
+            return Status.unresolvable("c\0d\udfff")
+
+    service = local(node("a"), plugins=[Garbled], archive=Archive(url))
+    for name in ("raises", "rejects", "nul\0"):
+        service.call("filter", Pod=sent_pod(name), NodeNames=["a"])
+    catch_up(url, store := service.service.log.path)
+    assert answer(url, "calls", "export") == answer(store, "calls", "export")
+    raised, rejected, named = listed(url)
+    assert ("a\0b\\ud800" in raised["error"], named["pod"]) == (True, "nul\0")
+    assert rejected["outcome"].endswith("c\0d\\udfff")
 
 
 def test_a_running_service_prunes_the_archive_by_its_max_age(local, url):
