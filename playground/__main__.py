@@ -63,6 +63,7 @@ def _interrupt(*_):
 
 
 def _play(stack, port, serve_flags):
+    had_terminal = sys.stdout.isatty()
     with listen(Address("127.0.0.1", port), 'ARGS="--port N"') as probe:
         address = Address(*probe.getsockname())
     if not shutil.which("openssl"):
@@ -83,7 +84,8 @@ def _play(stack, port, serve_flags):
     until(lambda: _check(processes, plane) or has_started(url), "kube-extender", 120)
     places = {"folder": shlex.quote(str(folder.FOLDER)), "kubeconfig": folder.KUBECONFIG, "logs": plane.folder}
     click.echo(_WELCOME.format(nodes=len(cluster.NODES), url=url, **places))
-    while True:
+    # Under `ssh -t` or tmux, the terminal's closing is signalled to make alone, which does not pass it on.
+    while sys.stdout.isatty() == had_terminal:
         _check(processes, plane)
         with suppress(urllib3.exceptions.HTTPError):  # If the API server has ended, the check will say so.
             cluster.play_kubelets(plane)
