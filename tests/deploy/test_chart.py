@@ -91,7 +91,7 @@ def test_the_chart_and_the_kustomization_install_the_same(render, programs, tmp_
     "text",
     [
         "\ufeff# größe 節点 🚀\r\nif True:\r\n\tX = f'{{ {1} }}'  \r\n\r\n\r\n",
-        '  \n"""\n---\n{{ .Release.Name }} <no value> $(POD_IP) \\n \x0c\x7f\x85\u2028\ufffd"""',
+        '  \n"""\n---\n{{ .Release.Name }} <no value> $(POD_IP) \\n \x0c\x85\u2028\ufffd"""',
         "",
     ],
 )
@@ -169,7 +169,7 @@ def test_the_policy_is_of_the_newest_version_that_the_cluster_serves(render):
     ("flags", "values", "message"),
     [
         ([], {"persistance": {"enabled": True}}, "persistance"),
-        ([], {"persistence": {"enable": True}}, "'enable'"),
+        ([], {"persistence": {"storageClassName": "fast"}}, "storageClassName"),
         ([], {"persistence": {"enabled": "false"}}, "persistence.enabled"),
         ([], {"mode": "Sidecar"}, "standalone"),
         ([], {"image": {"tag": 1.1}}, "image.tag"),

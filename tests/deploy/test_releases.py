@@ -1,6 +1,7 @@
 """The chart, installed by real `helm` commands: docs/install.md's own, where it has them."""
 
 import json
+import re
 import shlex
 import shutil
 import socket
@@ -14,7 +15,9 @@ from tests.support.controlplane import custom_resource
 from tests.support.gangs import members, pod_group
 from tests.support.installation import Release, audited_plane, bound_by
 from tests.support.manual import ROOT, blocks, shows
+from tests.support.postgres import Postgres
 from tests.support.programs import VERSION
+from tests.support.server import run
 from tests.support.waiting import until
 from tests.support.workloads import thing, with_metadata
 
@@ -81,6 +84,12 @@ def release(plane, helm, tmp_path):
         yield release
 
 
+@pytest.fixture
+def archive(postgres_bin):
+    with Postgres(postgres_bin) as postgres:
+        yield postgres.new_database()
+
+
 def shown(start):
     (text,) = (each.text for each in blocks(GUIDE) if each.text.startswith(start))
     return text
@@ -110,8 +119,8 @@ def test_the_guide_installs_a_sidecar_that_places_and_explains_a_pod_and_removes
     assert replicas[0].pod["spec"]["containers"][0]["image"] == f"registry.k8s.io/kube-scheduler:v{VERSION}"
 
     (console,) = blocks(GUIDE, "console")
-    (run, created), (find_leader, _), (explain, explanation) = console.commands
-    assert release.shell(run) == created
+    (create, created), (find_leader, _), (explain, explanation) = console.commands
+    assert release.shell(create) == created
     assert release.node_of("web") == "open"
     # A pod's host name is its name, but these two share this machine's.
     assert release.shell(f"{find_leader}; echo $leader").strip() == socket.gethostname()
@@ -134,14 +143,21 @@ def test_the_guide_installs_a_sidecar_that_places_and_explains_a_pod_and_removes
     until(lambda: "my-scheduler" not in release.shell(f"kubectl get {kinds} -A -o name"), "nothing to be left")
 
 
-def test_persistent_logs_outlast_a_broken_plugin_and_the_upgrade_that_mends_it(plane, release):
+def test_the_logs_and_the_archive_outlast_a_broken_plugin_and_the_upgrade_that_mends_it(plane, release, archive):
     def ours(name):
         return pod(name, scheduler_name="my-scheduler")
 
     def recorded():
         return {each.name: bound_by(each) for each in release.replicas}
 
-    upgrade(release, mode="standalone", persistence={"enabled": True})
+    def archived():
+        listed = run("calls", "--store", archive, "--verb=bind").stdout
+        return re.findall(r"default/(\w+)", listed)
+
+    upgrade(release, mode="standalone", replicas=0)
+    (release.folder / "archive.url").write_text(f"{archive}\n")
+    release.shell(shown("kubectl -n scheduling create secret"))
+    upgrade(release, "persistence:", replicas=2)
     plane.patch(thing("Namespace", "scheduling"), {"metadata": {"labels": {ENFORCE: "restricted"}}})
     first, _ = release.roll_out("statefulset")
     assert release.place(ours("before")) == "open"
@@ -168,6 +184,11 @@ def test_persistent_logs_outlast_a_broken_plugin_and_the_upgrade_that_mends_it(p
     (witness,) = (each for each in release.replicas if "before" in bound_by(each))
     assert "due for maintenance" in witness.containers["kube-extender"].execute("kube-extender", "explain", "before")
     release.check_nothing_was_forbidden()
+
+    until(lambda: sorted(archived()) == ["after", "before", "meanwhile"], "each bind to be in the archive once")
+    seen = release.shell("helm get all my-scheduler -n scheduling; kubectl -n scheduling get pods -o yaml")
+    seen += "".join(each.containers["kube-extender"].output for each in release.replicas)
+    assert "sw0rd" not in seen
 
     uninstall, delete_claims = shown("helm uninstall").splitlines()
     release.shell(uninstall)
