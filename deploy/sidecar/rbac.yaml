@@ -1,4 +1,4 @@
-# The cluster's own roles for a scheduler follow its version. They hold all that the sidecar needs, too.
+# The cluster's own roles for a scheduler follow its version.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,6 +17,24 @@ kind: ClusterRoleBinding
 metadata:
   name: extended-scheduler-volumes
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: system:volume-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: extended-scheduler}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: extended-scheduler-attachments
+rules:
+  # All that the sidecar needs besides. Newer releases have it in system:kube-scheduler.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: extended-scheduler-attachments
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: extended-scheduler-attachments}
 subjects:
   - {kind: ServiceAccount, name: extended-scheduler}
 ---

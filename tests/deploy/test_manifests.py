@@ -169,6 +169,8 @@ def test_the_opt_in_component_names_the_scheduler_in_each_workload(plane, clone)
 
 def test_the_recorder_records_an_existing_schedulers_extender(plane, install):
     installed = install("recorded")
+    if is_before(plane, (1, 32)):  # The account is theirs, and the recorder must do without what it lacks.
+        installed.may_lack = {("list", "storage.k8s.io", "volumeattachments")}
     reply = {"NodeNames": ["open"], "FailedNodes": {"due": "no GPU is free"}}
     with Upstream({"/gpu/filter": lambda request: reply}) as theirs:
         (replica,) = installed.start(ports={8888: theirs.server_port})

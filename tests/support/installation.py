@@ -36,6 +36,7 @@ class _Audited(ExitStack):
         self.plane, self.folder = plane, folder
         self._numbers = itertools.count()
         self._requests = []
+        self.may_lack = set()
         self._audit = self.enter_context((plane.folder / "audit.log").open("rb"))
         self._audit.seek(0, 2)
 
@@ -51,7 +52,7 @@ class _Audited(ExitStack):
         return self.until(lambda: self.plane.pod(name, namespace)["spec"].get("nodeName"), f"{name} to be bound")
 
     def check_nothing_was_forbidden(self):
-        forbidden = {permission for permission, status in self._read_requests() if status == 403}
+        forbidden = {permission for permission, status in self._read_requests() if status == 403} - self.may_lack
         assert not forbidden, f"the service account was forbidden to {sorted(forbidden)}"
 
     def _read_requests(self):

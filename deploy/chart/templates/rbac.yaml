@@ -1,13 +1,11 @@
 {{- $own := print "kube-extender:" .Release.Name }}
-{{- $rules := .Values.rbac.extraRules }}
-{{- $bindings := dict }}
+{{- $rules := concat (printf "rules/%s.yaml" .Values.mode | .Files.Get | fromYamlArray) .Values.rbac.extraRules }}
+{{- $bindings := dict $own $own }}
 {{- if eq .Values.mode "sidecar" }}
-  {{- /* The cluster's own roles for a scheduler follow its version. They hold all that the sidecar needs, too. */}}
+  {{- /* The cluster's own roles for a scheduler follow its version. */}}
   {{- range list "kube-scheduler" "volume-scheduler" }}
     {{- $_ := set $bindings (print $own ":" .) (print "system:" .) }}
   {{- end }}
-{{- else }}
-  {{- $rules = concat (.Files.Get "rules/standalone.yaml" | fromYamlArray) $rules }}
 {{- end }}
 {{- if .Values.rbac.gangs }}
   {{- $rules = concat $rules (.Files.Get "rules/gangs.yaml" | fromYamlArray) }}
@@ -40,8 +38,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $own }}}
 subjects:
   - {kind: ServiceAccount, name: {{ quote .Release.Name }}, namespace: {{ quote .Release.Namespace }}}
-{{- with $rules }}
-{{- $_ := set $bindings $own $own }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -49,8 +45,7 @@ metadata:
   name: {{ quote $own }}
   labels: { {{- include "kube-extender.selector" $ -}} }
 rules:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- toYaml $rules | nindent 2 }}
 {{- range $name, $role := $bindings }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
