@@ -72,6 +72,8 @@ class Controllers:
         rescaled = set(self._apply_autoscalers(objects))
         for workload in self._workloads:
             self._by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
+            if restraint := workload.restraint:
+                log.warning("%s: %s", workload.entry.manifest.origin, restraint)
             if workload.entry.replaced:
                 self._shrink(workload)
         outdated = {each: each.outdated() for each in self._workloads if each.rolls_out}
@@ -99,7 +101,7 @@ class Controllers:
     def replace(self, pod: PodInfo, *, copying: bool = False) -> Member | None:
         """The successor of a deleted pod. With `copying`, a controller that the input lacks makes a copy of it."""
         workload = self._by_pod.get(pod.uid)
-        if pod.terminating:
+        if pod.terminating and not isinstance(workload, StatefulSet):  # The others have replaced it already.
             return None
         if workload is None:
             copied = copying and pod.owner and not belongs_to_node(pod)

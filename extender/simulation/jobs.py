@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from extender.errors import InputError
 from extender.model import schema
 from extender.model.pod import PodInfo
 from extender.model.selectors import NOTHING, Selector
@@ -46,6 +47,11 @@ class Job(Workload):
             return min(len(self.active), parallelism) if self._successes else parallelism
         return max(min(parallelism, self.spec.completions - self._successes), 0)
 
+    @property
+    def restraint(self) -> str:
+        is_new = self.has_new_template or not (self.entry.replaced or self.entry).metadata.uid
+        return "it is suspended, so its pods are not tried" if self.spec.suspend and is_new else ""
+
     @cached_property
     def unstarted(self) -> int:
         """How many pods will follow the first ones."""
@@ -68,6 +74,8 @@ class Job(Workload):
     def _new_pods(self) -> Iterator[Member]:
         if self.spec.completion_mode != "Indexed":
             return map(self._make, self._names)
+        if self.spec.completions is None and self.spec.parallelism is not None:
+            raise InputError(f"{self.entry.manifest.origin}: spec.completions: an Indexed Job needs it")
         running = {pod.labels.get(_INDEX) for pod in self.active}
         done = [*_ranges(self._status.completed_indexes), *_ranges(self._status.failed_indexes)]
         indexes = (str(index) for index in _outside(done, self.spec.completions or 1) if str(index) not in running)

@@ -20,6 +20,7 @@ from extender.kube.client import ApiClient
 from extender.kube.informer import list_pages, unavailability
 from extender.model import schema
 from extender.model.objects import Watch
+from extender.simulation.changes import is_contained
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,12 @@ KINDS = {watch.kind: watch for watch in (*_CLUSTER_WIDE, *_NAMESPACED)}
 """What a simulation reads, whichever plugins run."""
 
 _HOLD_BUT_RUN_NO_PODS = ("ControllerRevision", "CustomResourceDefinition", "PodTemplate")
+_BUILT_IN_GROUPS = (
+    *("admissionregistration", "apiextensions", "apiregistration", "authentication", "authorization", "certificates"),
+    *("coordination", "discovery", "events", "flowcontrol.apiserver", "internal.apiserver", "networking", "node"),
+    *("rbac.authorization", "resource", "scheduling", "storage", "storagemigration"),
+)
+"""Under `k8s.io`, where custom resources such as a Gateway are too."""
 _CHANGEABLE = ("Node", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
 _HOOKS_OF_AN_INSTALL = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -110,8 +117,8 @@ class Objects:
         self.others: list[Manifest] = []
         """Of the further kinds that plugins watch."""
         self._watched, self._namespace = watched, namespace
-        self._existing: set[tuple[str, str, str | None, bytes]] = set()
-        """The dumped objects of kinds that make no pods here, each with its spec."""
+        self._skipped: dict[tuple[str, str, str | None], list[Manifest]] = defaultdict(list)
+        """The versions of each object whose kind makes no pods here."""
         self._entries: dict[str, dict[tuple[str, str], StoredObject]] = defaultdict(dict)
         self._positions = count()
         self._names: dict[tuple[str, str, str], Iterator[str]] = {}
@@ -119,6 +126,7 @@ class Objects:
             for manifest in manifests:
                 with blaming(manifest.origin):
                     self._add(manifest, is_live)
+        self._warn_of_skipped()
 
     def of_kind(self, kind: str) -> list[StoredObject]:
         return list(self._entries[kind].values())
@@ -164,12 +172,15 @@ class Objects:
         if manifest.kind in self._watched and manifest.kind not in KINDS:
             self.others.append(manifest)
         elif _is_custom(manifest) or (_has_containers(manifest) and manifest.kind not in _HOLD_BUT_RUN_NO_PODS):
-            spec = msgspec.json.encode(manifest.read(Json).get("spec"), order="sorted")
-            if metadata.uid and self._entries["Pod"]:  # Its pods are in the dump.
-                self._existing.add((manifest.kind, namespace, metadata.name, spec))
-            elif (manifest.kind, namespace, metadata.name, spec) not in self._existing:
-                advice = "; to try one run, give its jobTemplate as a Job" * (manifest.kind == "CronJob")
-                log.warning("%s is skipped: no pods are made for this kind%s", manifest.origin, advice)
+            self._skipped[manifest.kind, namespace, metadata.name].append(manifest)
+
+    def _warn_of_skipped(self) -> None:
+        for versions in self._skipped.values():
+            first, last = versions[0], versions[-1]
+            dumped = self._entries["Pod"] and (first.read(_Object).metadata or _Metadata()).uid  # So are its pods.
+            if not (dumped and is_contained(last.read(Json).get("spec"), first.read(Json).get("spec"))):
+                advice = "; to try one run, give its jobTemplate as a Job" * (last.kind == "CronJob")
+                log.warning("%s is skipped: no pods are made for this kind%s", last.origin, advice)
 
 
 def _file(entry: StoredObject) -> str:
@@ -182,7 +193,7 @@ def _has_containers(manifest: Manifest) -> bool:
 
 def _is_custom(manifest: Manifest) -> bool:
     group = manifest.api_version.rpartition("/")[0]
-    return "." in group and not group.endswith(".k8s.io")
+    return "." in group and not (group.endswith(".k8s.io") and group.removesuffix(".k8s.io") in _BUILT_IN_GROUPS)
 
 
 def _is_known(manifest: Manifest) -> bool:

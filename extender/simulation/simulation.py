@@ -1,5 +1,6 @@
 """The standalone scheduler on a cluster in memory and a virtual clock, with the controllers that answer it."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +27,8 @@ from extender.simulation.result import Departure, Placement, SimulationResult, V
 from extender.simulation.storage import Storage
 from extender.simulation.usage import Usage
 from extender.simulation.warnings import Doubts
+
+log = logging.getLogger(__name__)
 
 _UNDECIDED = "it was still waiting when nothing more could happen"
 
@@ -54,6 +57,8 @@ class Simulation(Observer):
         self._state = state = InitialState(objects, admission)
         original = dict(list(state.nodes.items())[: len(state.nodes) - len(scenario.added_nodes)])
         state.lose(select_nodes("--lose", scenario.lose, original))
+        if select_nodes("--lose", scenario.lose, state.nodes | original) - state.lost:
+            log.warning("the added nodes match --lose too, but count as working; see the labels of --add-nodes")
         state.cordon(select_nodes("--drain", scenario.drain, original))
         existing = (each for each in state.members.values() if each.dumped or each.pod.node_name or each.pod.owner)
         self._quotas = Quotas(objects, existing)
@@ -68,11 +73,13 @@ class Simulation(Observer):
         self._cluster.cache.unavailable.update(scenario.snapshot.unavailable)
         self._storage = Storage(objects, self._cluster)
         self._usage = Usage(state.nodes, self._clock)
-        self._doubts = Doubts(objects, state.nodes, self._usage, self._engine.profiles, self._storage.missing)
+        self._doubts = Doubts(objects, state, self._usage, self._engine.profiles, self._storage.missing)
         self._placements: dict[str, Placement] = {}
         self._victims: list[Victim] = []
         self._removed: list[tuple[Removal, PodInfo | None]] = []
         """Each with its replacement."""
+        self._awaited: set[str] = set()
+        """The UIDs of the controllers' pods that have yet to arrive."""
         self._tried = 0
         self._to_arrive = len(state.later)
         self._timed = bool(state.later)
@@ -120,10 +127,13 @@ class Simulation(Observer):
         if self._is_there(victim):
             return  # It only waited on a permit, and is pending again.
         if successor := self._controllers.replace(victim):
+            self._check_volumes(victim)
             self._tried -= self._placements.pop(victim.uid, None) is not None
             self._clock.run_async(partial(self._carry_out, [successor]))
         elif victim.uid in self._placements:
             self._note(victim, message=f"preempted by {preemptor}")
+        elif victim.owner and not (victim.terminating or self._controllers.workload_of(victim)):
+            self._doubts.add(f"Pod {victim}", "preempted, and its replacement is not tried: no workload here owns it")
         replacement = successor.pod.name if successor else None
         self._victims.append(Victim(victim.namespace, victim.name, victim.node_name, str(preemptor), replacement))
 
@@ -152,9 +162,22 @@ class Simulation(Observer):
         timing = member.timing
         self._timed |= timing.given
         if timing.arrives_after and timing.arrives_after > self._clock.now():
-            self._clock.expect(timing.arrives_after, partial(self._create, member, initial))
+            self._clock.expect(timing.arrives_after, partial(self._create_awaited, member, initial))
+            self._awaited.add(member.pod.uid)
         else:
             self._create(member, initial)
+
+    def _create_awaited(self, member: Member, initial: bool) -> None:
+        if member.pod.uid in self._awaited:
+            self._awaited.remove(member.pod.uid)
+            self._create(member, initial)
+
+    def _delete(self, pod: PodInfo) -> None:
+        if pod.uid in self._awaited:
+            self._awaited.remove(pod.uid)
+            self._on_deletion(pod)
+        else:
+            self._cluster.evict(pod)
 
     def _create(self, member: Member, initial: bool = False) -> None:
         """The budgets and rollouts have counted an `initial` pod already."""
@@ -210,19 +233,24 @@ class Simulation(Observer):
             if isinstance(step, Member):
                 self._submit(step)
             else:
-                self._cluster.evict(step.pod)
+                self._delete(step.pod)
                 self._removed.append((step, None))
 
     def _evict(self, removals: Iterable[Removal]) -> None:
         for removal in removals:
             pod = removal.pod
-            self._cluster.evict(pod)
+            self._delete(pod)
             successor = self._controllers.replace(pod, copying=True)
             self._removed.append((removal, successor.pod if successor else None))
             if successor:
+                self._check_volumes(pod)
                 self._submit(successor)
             elif not (pod.terminating or belongs_to_node(pod) or self._controllers.workload_of(pod)):
                 self._doubts.add(f"Pod {pod}", f"{removal.reason}, and nothing replaces it")
+
+    def _check_volumes(self, replaced: PodInfo) -> None:
+        if self._storage.lacks_volume_of(replaced):
+            self._doubts.add(f"Pod {replaced}", "the input lacks its volume, which may tie its replacement to a zone")
 
     def _on_change(self, kind: str, old: PodInfo | None, new: PodInfo | None) -> None:
         if kind != "Pod":

@@ -9,7 +9,7 @@ from extender.cluster.memory import MemoryCluster, merge_patch
 from extender.errors import InputError, blaming
 from extender.model.node import Node
 from extender.model.objects import KubeObject
-from extender.model.pod import Pod
+from extender.model.pod import Pod, PodInfo
 from extender.model.selectors import EVERYTHING, Requirement
 from extender.plugins.volumes import limits, matching
 from extender.plugins.volumes.binding import promise
@@ -87,6 +87,12 @@ class Storage:
             if not old or any(each.get("name") == pod.name and each.get("uid") != pod.uid for each in owners):
                 template = volume["ephemeral"].get("volumeClaimTemplate")
                 self._create(pod, template, {"name": name, "ownerReferences": [owner]}, origin)
+
+    def lacks_volume_of(self, pod: PodInfo) -> bool:
+        """A bound pod's claims have volumes in a cluster, but the input may leave them out."""
+        names = () if self.missing else (each.name for each in pod.volumes if each.source == "persistentVolumeClaim")
+        claims = (claim_named(self._view, name, pod.namespace) for name in names)
+        return not all(claim and claim.volume_name for claim in claims)
 
     def _create(self, pod: Pod, template: Json | None, metadata: Json, origin: str) -> None:
         metadata |= {"namespace": pod.namespace, "uid": uid_from(pod.uid, metadata["name"])}

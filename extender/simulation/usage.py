@@ -40,7 +40,7 @@ class Usage:
                 del self._tenants[pod.node_name]
 
     def overfilled(self, node: Node) -> list[str]:
-        return [name for name, room in node.allocatable.items() if self._by_node[node.name][name] > room]
+        return [name for name, used in self._by_node[node.name].items() if used > node.allocatable.get(name, 0)]
 
     def by_node(self, pods: Sequence[Placement]) -> list[NodeUse]:
         added = Counter(each.node for each in pods)

@@ -2,18 +2,17 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 import msgspec
 
 from extender.errors import InvalidPod
 from extender.model import schema
-from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.scheduler.unported import unchecked_claims, unported_needs
-from extender.simulation.disruptions import evicting_taint
-from extender.simulation.initial_state import Member
+from extender.simulation.disruptions import belongs_to_node, evicting_taint
+from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import Objects
 from extender.simulation.usage import Usage
 
@@ -32,9 +31,10 @@ class Doubts:
     """Each is said once, with the first pod or workload that it is about."""
 
     def __init__(
-        self, objects: Objects, nodes: Mapping[str, Node], usage: Usage, profiles: Collection[str], no_storage: str
+        self, objects: Objects, state: InitialState, usage: Usage, profiles: Collection[str], no_storage: str
     ) -> None:
-        self._nodes, self._usage, self._profiles, self._no_storage = nodes, usage, profiles, no_storage
+        self._nodes, self._usage, self._profiles, self._no_storage = state.nodes, usage, profiles, no_storage
+        self._drained = state.drained
         classes = (entry.read(_DeviceClass).spec for entry in objects.of_kind("DeviceClass"))
         self._device_resources = {spec.extended_resource_name or "" for spec in classes if spec}
         self._subjects: dict[str, dict[str, None]] = defaultdict(dict)
@@ -68,6 +68,8 @@ class Doubts:
             self.add(subject, "bound to a node that is not in the input, so not counted")
         elif taint := evicting_taint(member, node):
             self.add(subject, f"placed on {node_name}, whose taint {taint.key}:NoExecute will evict it")
+        elif node_name in self._drained and not belongs_to_node(member.pod):
+            self.add(subject, f"placed on {node_name} in spite of its drain")
 
     def warn(self) -> None:
         for doubt, subjects in self._subjects.items():

@@ -13,8 +13,8 @@ from extender.cluster.manifests import Json
 from extender.errors import InputError, blaming
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo, decode_pod
-from extender.model.resources import read_resources
 from extender.model.selectors import Selector, read_selector
+from extender.simulation.changes import same_pod_spec
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import KINDS, StoredObject, generated_names, new_manifest, uid_from
 from extender.simulation.timing import ANNOTATIONS, checked_timing
@@ -42,11 +42,6 @@ class Pace(NamedTuple):
 class _Template(schema.Partial, frozen=True):
     spec: Json
     metadata: Json | None = None
-
-
-class _Variable(schema.Partial, frozen=True):
-    name: str = ""
-    value: object = None
 
 
 class _Ordinals(schema.Partial, frozen=True):
@@ -124,15 +119,30 @@ class Workload:
         self.pods = [*self._state.owned_by(self.kind, self.entry.namespace)[self.entry.name], *self._adopt()]
 
     @cached_property
-    def rolls_out(self) -> bool:
-        """Whether a file has given it a new template, so that all of its pods will be replaced."""
-        if not self.entry.replaced or self.spec.paused or self._strategy.type == "OnDelete":
+    def has_new_template(self) -> bool:
+        if not self.entry.replaced:
             return False
-        earlier = _template_of(self.entry.replaced)
-        # Applying leaves the annotations of other tools, such as `kubectl rollout restart`, alone.
-        annotated = not self.template.annotations.items() <= earlier.annotations.items()
+        earlier, template = _template_of(self.entry.replaced), self.template
         with blaming(self.entry.manifest.origin):
-            return annotated or _essence(earlier) != _essence(self.template)
+            return not (
+                # Applying leaves the annotations of other tools, such as `kubectl rollout restart`, alone.
+                template.annotations.items() <= earlier.annotations.items()
+                and _essence(earlier) == _essence(template)
+                and same_pod_spec(earlier.raw["spec"], template.raw["spec"])
+            )
+
+    @property
+    def rolls_out(self) -> bool:
+        """Whether its pods will be replaced."""
+        return self.has_new_template and not self.spec.paused and self._strategy.type != "OnDelete"
+
+    @property
+    def restraint(self) -> str:
+        """What keeps a file's new pods from being tried."""
+        if self.has_new_template and self.active and (not self.rolls_out or len(self.outdated()) < len(self.active)):
+            setting = "partition" if self.rolls_out else "paused" if self.spec.paused else "OnDelete"
+            return f"{setting} holds its new template back, so not all of its pods are tried with it"
+        return ""
 
     @cached_property
     def pace(self) -> Pace | None:
@@ -249,24 +259,11 @@ def _template_of(entry: StoredObject) -> Pod:
 
 
 def _essence(pod: Pod) -> tuple[object, ...]:
-    """The parts of a template that, unlike its text, are the same before and after defaulting."""
+    """The parts of a template where it matters whether a field is empty, is a default, or is left out."""
     spec = pod.raw["spec"]
     labels = {key: value for key, value in pod.labels.items() if not key.endswith(("controller-uid", "job-name"))}
-    containers = [
-        (
-            each.get("command") or [],
-            each.get("args") or [],
-            [
-                (variable.name, variable.value or "")
-                for variable in schema.convert(each.get("env") or [], list[_Variable], "env")
-            ],
-            read_resources((each.get("resources") or {}).get("limits"), "limits"),
-        )
-        for each in (spec.get("initContainers") or []) + (spec.get("containers") or [])
-    ]
     return (
-        containers,
-        *(labels, pod.images, pod.requests, pod.host_ports, pod.scheduler_name, pod.node_name, pod.scheduling_gates),
+        *(labels, pod.host_ports, pod.scheduler_name),
+        spec.get("serviceAccountName") or spec.get("serviceAccount") or "",
         *(pod.node_selector, pod.node_affinity, pod.pod_affinity, pod.tolerations, pod.spread_constraints),
-        *(spec.get("priorityClassName") or "", spec.get("runtimeClassName") or ""),
     )

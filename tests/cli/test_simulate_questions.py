@@ -10,7 +10,7 @@ import pytest
 from extender.testing import node, nodes, pod, pods
 from tests.support.commands import invoke
 from tests.support.controlplane import scheduler_config
-from tests.support.workloads import thing, timed, with_metadata, workload
+from tests.support.workloads import pod_of, thing, timed, with_metadata, workload
 
 CONVERT = Path(__file__).parents[2] / "examples/gpu_trace/convert.py"
 PACKING = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
@@ -184,3 +184,23 @@ def test_in_the_example_only_the_fragmentation_aware_policy_keeps_cpus_for_a_car
     best_fit, aware = convert(tasks, "--timed", "2")
     assert [each["pods"][0]["node"] for each in (best_fit, aware)] == ["small", "large"]
     assert [each["summary"]["overTime"]["longestWait"] for each in (best_fit, aware)] == [96, 0]
+
+
+def test_no_number_of_nodes_is_given_while_a_victim_has_no_place():
+    urgent = pod(cpu=1, priority=9, node_selector={"disk": "ssd"})
+    result = simulate([node("a", {"disk": "ssd"}, cpu=1), pod("x", node="a", cpu=1), urgent], "--add-nodes", "big.json")
+    assert (result.exit_code, lines(result)[-1]) == (1, "1 pod placed, 0 pending, 1 preempted. 1 blocked.")
+
+
+@pytest.mark.parametrize(("lost", "warned"), [("zone=x", True), ("a", False)])
+def test_nodes_that_are_added_to_a_lost_zone_are_warned_of(lost, warned):
+    Path("big.json").write_text(json.dumps(node("big", {"zone": "x"})))
+    result = simulate([node("a", {"zone": "x"}), pod()], "--lose", lost, "--add-nodes", "big.json")
+    assert ("the added nodes match --lose too" in result.stderr) == warned
+
+
+def test_a_comparison_says_what_a_drain_moves_under_each_profile():
+    running = pod_of(workload("StatefulSet", "db"), "db-0", "a")
+    shown = lines(simulate([node("a"), node("b"), running], "--drain", "a", "--compare", "pack.yaml"))
+    assert shown.count("default/db-0 a its node is drained db-0 b") == 2
+    assert "Removed under pack.yaml" in shown

@@ -82,6 +82,13 @@ def test_only_the_helm_hooks_of_an_install_make_pods(hook, made, caplog):
         ),
         ([quota({"requests.storage": "1Gi", "secrets": 1}), pod()], "are checked, not requests.storage"),
         ([workload("Deployment", "web", {"cpu": 20, "node": "a"}, replicas=2)], "web: nodeName overfills a in cpu"),
+        ([pod(node="a", resources={"example.com/gpu": 1})], "nodeName overfills a in example.com/gpu"),
+        ([OPERATED | {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway"}], "Gateway db is skipped"),
+        ([workload("Job", "train", suspend=True)], "Job train: it is suspended"),
+        (
+            [pod_of(workload("ReplicaSet", "absent"), "x", "a", cpu=32), pod(cpu=1, priority=9)],
+            "Pod default/x: preempted, and its replacement is not tried",
+        ),
         ([workload("Deployment", "web", {"node": "gone"})], "web: bound to a node that is not in the input"),
     ],
 )
@@ -98,6 +105,18 @@ def test_what_a_dump_has_already_gets_no_warning_until_it_changes(caplog):
     assert (simulate(*dump, web, OPERATED).pods, caplog.messages) == ([], [])
     simulate(*dump, OPERATED | {"spec": {"copies": 5}})
     assert "Database db is skipped" in caplog.text
+
+
+@pytest.mark.parametrize(("copies", "uid", "warnings"), [(3, None, 0), (5, None, 1), (5, "1", 1)])
+def test_a_skipped_object_is_unchanged_if_the_dump_only_adds_defaults(copies, uid, warnings, caplog):
+    dumped = with_metadata(OPERATED, uid="1") | {"spec": {"copies": 3, "engine": "default"}}
+    simulate(dumped, node("a"), pod(node="a"), with_metadata(OPERATED, uid=uid) | {"spec": {"copies": copies}})
+    assert len(caplog.messages) == warnings
+
+
+def test_an_indexed_job_needs_its_completions():
+    with pytest.raises(InputError, match="completions: an Indexed Job needs it"):
+        simulate(node("a"), workload("Job", "train", parallelism=3, completionMode="Indexed"))
 
 
 def test_the_namespace_is_for_objects_that_name_none():

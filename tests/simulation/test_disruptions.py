@@ -4,7 +4,7 @@ import pytest
 
 from extender import InputError
 from extender.testing import node, nodes, pod
-from tests.support.workloads import owned, pod_of, revision, simulate, thing, workload
+from tests.support.workloads import owned, pod_of, revision, simulate, terminating, thing, timed, workload
 
 ZONED = [node(name, {"zone": zone}, cpu=2) for name, zone in zip("abc", "xxy", strict=True)]
 WEB = workload("Deployment", "web", {"cpu": 1}, replicas=2)
@@ -166,6 +166,9 @@ def test_a_daemon_that_surges_needs_room_beside_the_old_one(spec, placed):
         ({"annotations": {"checksum/config": "2"}}, {}, True),
         ({}, {"env": [{"name": "MODE", "value": "fast"}]}, True),
         ({}, {"args": ["--fast"]}, True),
+        ({}, {"envFrom": [{"configMapRef": {"name": "settings-2"}}]}, True),
+        ({}, {"readinessProbe": {"tcpSocket": {"port": 80}}}, True),
+        ({}, {"securityContext": {}, "env": [], "resources": {"requests": {"cpu": "1000m"}}}, False),
     ],
 )
 def test_a_change_that_scheduling_does_not_read_starts_a_rollout_too(metadata, container, stuck):
@@ -173,3 +176,60 @@ def test_a_change_that_scheduling_does_not_read_starts_a_rollout_too(metadata, c
     new["spec"]["template"]["metadata"] |= metadata
     new["spec"]["template"]["spec"]["containers"][0] |= container
     assert bool(simulate(ZONED[0], WEB, *ON_A, new).blocked) == stuck
+
+
+@pytest.mark.parametrize(
+    ("volumes", "stuck"),
+    [
+        ([{"name": "v", "configMap": {"name": "x"}}], False),
+        ([{"name": "v", "configMap": {"name": "y"}}], True),
+        ([], True),
+    ],
+)
+def test_a_dumped_template_differs_in_what_a_file_changes_or_drops_and_not_in_its_defaults(volumes, stuck):
+    filled_in = {
+        "dns_policy": "ClusterFirst",
+        "volumes": [{"name": "v", "configMap": {"name": "x", "defaultMode": 420}}],
+    }
+    old, new = (
+        workload("Deployment", "web", {"cpu": 1} | each, replicas=2) for each in (filled_in, {"volumes": volumes})
+    )
+    assert bool(simulate(ZONED[0], old, *ON_A, new).blocked) == stuck
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "setting"),
+    [
+        ("Deployment", {"paused": True}, "paused"),
+        ("StatefulSet", {"updateStrategy": {"type": "OnDelete"}}, "OnDelete"),
+        ("StatefulSet", pace("updateStrategy", partition=2), "partition"),
+    ],
+)
+def test_a_template_that_is_held_back_is_warned_of(kind, spec, setting, caplog):
+    assert rolled(kind, 2, spec, cpu=9).pods == []
+    assert f"{kind} web: {setting} holds its new template back" in caplog.text
+
+
+@pytest.mark.parametrize("flag", ["drain", "lose"])
+def test_a_bound_pod_that_is_replaced_before_it_arrives_never_does(flag, caplog):
+    late = [timed(pod_of(revision(WEB, 1, 2), f"web-{n}", "a", cpu=1), "5s") for n in range(2)]
+    outcome = simulate(*ZONED, WEB, *late, **{flag: ["zone=x"]})
+    assert (moves(outcome), outcome.summary.requested["pods"]) == ({"web-0": "c", "web-1": "c"}, 2)
+    assert (outcome.blocked, caplog.messages) == ([], [])
+
+
+def test_a_stateful_set_replaces_a_terminating_pod_once_its_node_is_lost():
+    database = workload("StatefulSet", "db", {"cpu": 1})
+    outcome = simulate(node("a"), database, terminating(pod_of(database, "db-0", "a", cpu=1)), lose=["a"])
+    assert [each.name for each in outcome.pending] == ["db-0"]
+
+
+def test_a_pod_that_returns_to_a_drained_node_is_warned_of(caplog):
+    tolerant = pod_of(revision(WEB, 1, 1), "web-0", "a", tolerations=[{"operator": "Exists"}])
+    assert moves(simulate(node("a"), tolerant, drain=["a"])) == {"web-0": "a"}
+    assert "placed on a in spite of its drain" in caplog.text
+
+
+def test_a_node_selector_with_an_empty_value_is_a_change():
+    new = workload("Deployment", "web", {"cpu": 1, "node_selector": {"node-role.kubernetes.io/edge": ""}}, replicas=2)
+    assert simulate(*ZONED, WEB, *ON_A, new).blocked

@@ -3,7 +3,7 @@ import pytest
 from extender import InputError
 from extender.testing import node, pod
 from tests.support.storage import DRIVER, LOCAL, ZONE, claim, mounts, storage_class, stored, volume
-from tests.support.workloads import nodes_of, simulate, workload
+from tests.support.workloads import nodes_of, pod_of, simulate, workload
 
 NODES = [node(name, labels={ZONE: name[0]}) for name in ("a1", "a2", "b1")]
 NO_VOLUME = "3 node(s) didn't find available persistent volumes to bind"
@@ -86,3 +86,12 @@ def test_claims_are_ignored_with_a_warning_when_the_input_has_no_storage(caplog)
 def test_wrong_storage_is_refused_by_name(wrong, cause):
     with pytest.raises(InputError, match=cause):
         simulate(*NODES, LOCAL, wrong)
+
+
+@pytest.mark.parametrize("dumped", [True, False])
+def test_a_moved_pod_whose_volume_the_input_lacks_is_warned_of(dumped, caplog):
+    data = claim("data-db-0", "local")
+    data["spec"]["volumeName"] = "disk"
+    running = pod_of(database(1), "db-0", "a1", volumes=mounts("data-db-0"))
+    simulate(*NODES, LOCAL, volume("disk", "a1"), *[data] * dumped, database(1), running, lose=["a1"])
+    assert ("Pod default/db-0: the input lacks its volume" in caplog.text) != dumped

@@ -23,19 +23,15 @@ def print_outcome(outcome: SimulationResult, adding: bool = False) -> None:
     sections = {
         "Requests per node" + ", at the end" * bool(outcome.timeline): outcome.nodes and _nodes(outcome.nodes),
         "Placed": placed and _placed(placed, timed=bool(outcome.timeline)),
-        "Removed": outcome.removed and _removed(outcome.removed),
-        "Preempted": outcome.victims and _victims(outcome.victims),
     }
-    for title, content in sections.items():
-        if isinstance(content, Table):
-            console.print(text((title, "bold")), indented(content), "")
-    _print_undone(console, outcome)
+    _print_tables(console, sections)
+    _print_troubles(console, outcome)
     figures = [row for row in totals([outcome]) if not row[0].startswith("Pods ")]  # The last line has those.
     console.print(text(("Totals", "bold")), indented(table(figures)), "")
     summary = f"{counted(len(placed), 'pod')} placed, {len(pending):,} pending, {len(outcome.victims):,} preempted."
     if not outcome.pods:
         summary = "There is no pod to schedule."
-    if adding and not pending:
+    if adding and not pending and all(each.replacement for each in outcome.victims):
         summary += f" It takes {counted(outcome.added_nodes, 'more node')}."
     if outcome.blocked:
         summary += f" {len(outcome.blocked):,} blocked."
@@ -53,11 +49,19 @@ def print_comparison(runs: Mapping[str, SimulationResult]) -> None:
     elif rows:
         console.print(text(("Placed differently", "bold")), indented(table(rows, ["POD", *runs])), "")
     for name, outcome in runs.items():
-        _print_undone(console, outcome, f" under {name}")
+        _print_troubles(console, outcome, f" under {name}")
     console.print(text(("Totals", "bold")), indented(table(totals(list(runs.values())), ["", *runs])))
 
 
-def _print_undone(console: Console, outcome: SimulationResult, under: str = "") -> None:
+def _print_tables(console: Console, sections: Mapping[str, object]) -> None:
+    for title, content in sections.items():
+        if isinstance(content, Table):
+            console.print(text((title, "bold")), indented(content), "")
+
+
+def _print_troubles(console: Console, outcome: SimulationResult, under: str = "") -> None:
+    _print_tables(console, {f"Removed{under}": outcome.removed and _removed(outcome.removed)})
+    _print_tables(console, {f"Preempted{under}": outcome.victims and _victims(outcome.victims)})
     sections = {"Pending": list(_pending(outcome.pending)), "Blocked": [text("  ", each) for each in outcome.blocked]}
     for title, lines in sections.items():
         if lines:

@@ -1,0 +1,50 @@
+"""Whether applying a manifest changes an object, which an API server may have filled in."""
+
+from contextlib import suppress
+
+from extender.errors import InputError
+from extender.model.quantity import parse_quantity
+
+_DEFAULTED = frozenset(
+    {
+        *("dnsPolicy", "restartPolicy", "schedulerName", "terminationGracePeriodSeconds"),
+        *("serviceAccount", "serviceAccountName"),
+        *("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy", "protocol", "hostPort"),
+        *("timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold", "scheme", "path"),
+        *("apiVersion", "defaultMode", "divisor", "expirationSeconds", "pullPolicy", "volumeMode"),
+    }
+)
+"""The fields of a pod's spec that an API server fills in."""
+
+
+def same_pod_spec(stored: object, given: object, key: str = "") -> bool:
+    """Either may lack the defaults."""
+    if isinstance(stored, dict) and isinstance(given, dict):
+        return all(same_pod_spec(stored.get(each), given.get(each), each) for each in stored | given)
+    if isinstance(stored, list) and isinstance(given, list):
+        return len(stored) == len(given) and all(map(same_pod_spec, stored, given))
+    if stored in (None, "") or given in (None, ""):
+        return key in _DEFAULTED or _is_empty(stored or given)
+    return stored == given or (key not in ("", "value") and _same_amount(stored, given))
+
+
+def is_contained(given: object, stored: object) -> bool:
+    """For a kind whose defaults are unknown, so that any field that only `stored` has may be one."""
+    if isinstance(stored, dict) and isinstance(given, dict):
+        return all(is_contained(value, stored.get(key)) for key, value in given.items())
+    if isinstance(stored, list) and isinstance(given, list):
+        return len(stored) == len(given) and all(map(is_contained, given, stored))
+    if stored is None or given is None:
+        return _is_empty(given)
+    return stored == given or _same_amount(stored, given)
+
+
+def _is_empty(value: object) -> bool:
+    """An API server leaves most such fields out."""
+    return all(map(_is_empty, value.values())) if isinstance(value, dict) else not value
+
+
+def _same_amount(stored: object, given: object) -> bool:
+    with suppress(InputError):
+        return parse_quantity(str(stored)) == parse_quantity(str(given))
+    return False
