@@ -46,7 +46,9 @@ def pods(name, **fixed):
 @st.composite
 def clusters(draw):
     limits = draw(st.lists(st.fixed_dictionaries({"type": st.just("Container"), "default": CPU}), max_size=1))
-    placed = [draw(pods(f"on-{name}", nodeName=name)) for name in draw(st.lists(st.sampled_from(NAMES), unique=True))]
+    hosts = draw(st.lists(st.sampled_from(NAMES), unique=True))
+    # Only `simulate` looks ahead, and removes a pod whose toleration of a NoExecute taint will run out.
+    placed = [draw(pods(f"on-{name}", nodeName=name, tolerations=[{"operator": "Exists"}])) for name in hosts]
     others = [
         *(draw(nodes(name)) for name in NAMES),
         *placed,
