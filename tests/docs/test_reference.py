@@ -76,7 +76,7 @@ def test_every_flag_that_a_page_names_belongs_to_a_command():
     ours = {flag for command in COMMANDS for flag in options(command)}
     others = {"tutorial.md", "install.md", "performance.md"}  # They name the flags of helm, kubectl and make too.
     pages = [ROOT / "README.md", *(each for each in ROOT.glob("docs/*.md") if each.name not in others)]
-    named = {(page.name, flag) for page in pages for flag in re.findall(r"`(--[a-z-]+)", page.read_text())}
+    named = {(page.name, flag) for page in pages for flag in re.findall(r"`(--[a-z][a-z-]*)", page.read_text())}
     assert {(page, flag) for page, flag in named if flag not in ours} == {("proxy.md", "--config")}
 
 
