@@ -11,8 +11,9 @@ run: $(VENV)/.installed
 playground: $(VENV)/.installed
 	@exec $(BIN)/python -m playground $(ARGS)
 
+# Many tests wait for a control plane, so even two cores keep three workers busy.
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-quick: $(VENV)/.installed-test
 	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not control_plane and not browser" $(ARGS)

@@ -30,15 +30,16 @@ def run(folder: Path) -> Iterator[Figure]:
     with ControlPlane(folder / "plane") as plane:
         _stop_api_server(plane)
         etcd.store(plane, itertools.chain(map(clusters.node, range(NODES)), clusters.resident_pods(NODES, PODS)))
-        plane.start_api_server()
+        _start_api_server(plane)
         flags = ("--kubeconfig", plane.kubeconfig, *PLUGINS, "--plugin", "benchmarks.large:RejectsAll")
+        flags += ("--max-cache-age", "15m")  # A slow machine needs minutes to restart an API server of this size.
         with Server(folder / "ours", *flags, env=importing_from_here()) as server:
             call = calls_to(server)
             times = median_times({"idle": call}, ROUNDS)
             # A restarted API server knows no version older than etcd's newest, so the watch must start over.
             _stop_api_server(plane)
             etcd.store(plane, [testing.pod("missed", node=clusters.node_name(0))])
-            plane.start_api_server()
+            _start_api_server(plane)
             until(lambda: "listing Pod objects again" in server.output, "the relist", 600)
             during = []
             while server.output.count("Pod objects are listed") < 2:
@@ -51,6 +52,13 @@ def run(folder: Path) -> Iterator[Figure]:
                 f"filter during the relist ({len(during)} calls), against idle", times, "relist", "idle", at_most=3
             )
             yield Figure("peak memory in MB, both lists included", memory_megabytes(server.process.pid), at_most=500)
+
+
+def _start_api_server(plane: ControlPlane) -> None:
+    """It refuses to list pods until it has cached them."""
+    plane.start_api_server()
+    path = "/api/v1/pods?resourceVersion=0&labelSelector=absent"
+    until(lambda: plane.request("GET", path).status == 200, "the API server's cache", 600)
 
 
 def _stop_api_server(plane: ControlPlane) -> None:

@@ -14,16 +14,13 @@ from tests.support.waiting import until
 from tests.support.workloads import thing, with_metadata, workload
 
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
-CONTROLLERS = "deployment,replicaset,statefulset,daemonset,disruption,podgc"
 RUNNING = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
 
 
 @pytest.fixture
 def cluster(plane):
     plane.create(*(node(name, {ZONE: zone}, cpu=2) for name, zone in zip("abc", "xxy", strict=True)))
-    until(lambda: plane.request("GET", "/healthz").status == 200, "the API server's health", 90)
-    flags = [f"--kubeconfig={plane.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
-    plane.run("kube-controller-manager", *flags, f"--controllers={CONTROLLERS}")
+    plane.start_controllers("deployment", "replicaset", "statefulset", "daemonset", "disruption", "podgc")
     plane.start_scheduler()
     return plane
 
