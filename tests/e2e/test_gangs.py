@@ -16,9 +16,7 @@ TAINT = {"key": "pool", "effect": "NoSchedule"}
 def plane(programs, tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("plane")) as running:
         running.create(*nodes(10), custom_resource("PodGroup", "scheduling.x-k8s.io/v1alpha1"))
-        until(lambda: running.request("GET", "/healthz").status == 200, "the API server's health", 90)
-        flags = [f"--kubeconfig={running.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
-        running.run("kube-controller-manager", *flags, "--controllers=job")
+        running.start_controllers("job")
         yield running
 
 
@@ -57,15 +55,15 @@ def job(name, size, **place):
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "namespace": "default"}, "spec": spec}
 
 
-def test_a_gang_of_30_is_bound_together_while_other_pods_keep_flowing(plane, mode):
-    *early, last = gang(f"{mode}-large", 30, cpu=1, scheduler_name=mode)
+def test_a_gang_of_100_is_bound_together_while_other_pods_keep_flowing(plane, mode):
+    *early, last = gang(f"{mode}-large", 100, cpu=1, scheduler_name=mode)
     plane.create(*early, *pods(20, prefix=f"{mode}-other", scheduler_name=mode))
     until(lambda: len(bound(plane, f"{mode}-other")) == 20, "the other pods to be bound")
-    assert "has fewer than the 30 pods that it needs" in plane.failure_of(f"{mode}-large-0")
+    assert "has fewer than the 100 pods that it needs" in plane.failure_of(f"{mode}-large-0")
     assert bound(plane, f"{mode}-large") == []
 
     plane.create(last)
-    until(lambda: len(bound(plane, f"{mode}-large")) == 30, "the gang to be bound", 60)
+    until(lambda: len(bound(plane, f"{mode}-large")) == 100, "the gang to be bound", 60)
 
 
 def test_jobs_take_room_for_one_in_turn_past_one_that_can_never_fit(plane, mode):

@@ -32,8 +32,7 @@ VERBS = "filter preempt bind"
 
 @pytest.fixture(scope="module", autouse=True)
 def replica_set_controller(shared_plane):
-    flags = f"--kubeconfig={shared_plane.kubeconfig}", "--leader-elect=false", "--secure-port=0"
-    shared_plane.run("kube-controller-manager", *flags, "--controllers=replicaset")
+    shared_plane.start_controllers("replicaset")
 
 
 def listed(plane):

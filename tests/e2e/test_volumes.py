@@ -20,8 +20,7 @@ CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 
 @pytest.fixture(scope="module")
 def plane(shared_plane):
-    flags = [f"--kubeconfig={shared_plane.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"]
-    shared_plane.run("kube-controller-manager", *flags, "--controllers=statefulset,persistentvolume-binder")
+    shared_plane.start_controllers("statefulset", "persistentvolume-binder")
     shared_plane.create(*(node(name, labels={HOST: name}) for name in HOSTS), LOCAL, storage_class("fast"))
     return shared_plane
 
