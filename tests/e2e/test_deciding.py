@@ -6,6 +6,7 @@ from pathlib import Path
 
 from extender.testing import node, nodes, pod, pods
 from tests.support.controlplane import without_plugins
+from tests.support.releases import is_before
 from tests.support.service import ZONE, spread_over_zones, table
 from tests.support.upstream import Upstream
 from tests.support.waiting import until
@@ -100,6 +101,8 @@ def test_a_pod_that_a_later_filter_strands_gives_its_room_up_even_when_its_failu
     calls = partner.filter_calls("stranded")
     partner.plane.patch(pod("stranded"), {"metadata": {"annotations": {"try": "again"}}})
     until(lambda: partner.filter_calls("stranded") > calls, "a second attempt")
+    if is_before(partner.plane, (1, 30)):  # It keeps retrying both pods, and the second could always come too soon.
+        partner.quiet_for("stranded", 6.5)
     partner.plane.create(pod("next"))
     assert partner.plane.node_of("next") == "only"
 

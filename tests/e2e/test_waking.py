@@ -1,11 +1,10 @@
 """Pods that our plugins rejected, behind a stock kube-scheduler that would leave them for five minutes."""
 
-import time
-
 import pytest
 
 from extender.testing import node, nodes, pod
 from tests.support.metrics import scrape
+from tests.support.releases import is_before
 from tests.support.waiting import until
 
 MODES = pytest.mark.parametrize("mode", [(), ("--decide",)], ids=["advising", "deciding"])
@@ -64,15 +63,7 @@ def rejected(partner, needs, **fields):
     """A pod of that name, once kube-scheduler has parked it and its backoff is over."""
     partner.plane.create(pod(needs, {"needs": needs}, **fields))
     partner.plane.failure_of(needs)
-    quiet_for(partner, needs, 1.2)
-
-
-def quiet_for(partner, name, seconds):
-    def last_call():
-        return partner.server.calls(pod=name)[-1]["id"]
-
-    seen = {}
-    until(lambda: time.monotonic() - seen.setdefault(last_call(), time.monotonic()) > seconds, "the retries to end")
+    partner.quiet_for(needs, 1.2)
 
 
 @MODES
@@ -101,7 +92,8 @@ def test_each_cause_wakes_a_pod_within_five_seconds_though_our_watch_lags(partne
     assert partner.bound_within(5, "label") == "new"
 
     writes = [line for line in partner.relay.requests if not line.startswith("GET") and "/binding" not in line]
-    assert 4 <= len(writes) <= 8
+    # 1.29 retries an extender's rejects by itself, so it may need no write for the new node.
+    assert (3 if is_before(plane, (1, 30)) else 4) <= len(writes) <= 8
     assert all(line.startswith("PATCH") and "/status " in line for line in writes)
 
 
@@ -156,6 +148,6 @@ def test_a_stuck_pod_of_high_priority_stays_quiet(partner):
     partner.start_scheduler()
     partner.plane.create(pod("solitude", {"needs": "solitude"}, priority_class_name="urgent"))
     assert "30 node(s) were taken" in partner.plane.failure_of("solitude")
-    quiet_for(partner, "solitude", 3)
+    partner.quiet_for("solitude", 3)
     assert partner.filter_calls("solitude") <= 3
     assert scrape(partner.server).value("status_writes_total") == 0

@@ -1,6 +1,7 @@
 """The service behind a stock kube-scheduler, on a control plane that a module's tests share."""
 
 import itertools
+import time
 from contextlib import ExitStack
 
 from extender.testing import pod
@@ -43,6 +44,13 @@ class Partner(ExitStack):
 
     def bound_within(self, seconds, name):
         return until(lambda: self.plane.pod(name)["spec"].get("nodeName"), f"pod {name} to be bound", seconds)
+
+    def quiet_for(self, name, seconds):
+        def last_call():
+            return self.server.calls(pod=name)[-1]["id"]
+
+        seen = {}
+        until(lambda: time.monotonic() - seen.setdefault(last_call(), time.monotonic()) > seconds, "the retries to end")
 
     def filter_calls(self, name):
         return len(self.server.calls(pod=name, verb="filter"))
