@@ -258,6 +258,22 @@ def test_pruning_keeps_the_state_of_every_call_that_it_keeps(cluster, tmp_path):
         service.history.at_time(None)
 
 
+def test_pruning_counts_the_history_that_goes_with_a_call(cluster, tmp_path):
+    """The calls alone are smaller than the excess."""
+    noise = random.Random(1)
+    with Recorded(tmp_path, cluster) as service:
+        service.shows("Node", "a", "b")
+        for number in range(40):
+            text = noise.randbytes(10_000).hex()
+            cluster.patch(node("a"), {"metadata": {"annotations": {"noise": text}}})
+            until(lambda text=text: service.handle.cluster.node("a").annotations.get("noise") == text, "the watch")
+            service.fitting(sent_pod(str(number)), "a")
+        service.last_state()
+    with closing(CallLog(service.store, Retention(max_bytes=256 << 10))) as log:
+        log.prune(time.time())
+    assert 5 < len(service.calls.calls()) < 25
+
+
 def test_another_process_on_the_same_log_does_not_end_its_history(cluster, tmp_path):
     with Recorded(tmp_path, cluster) as service, closing(CallLog(service.store)) as other:
         service.shows("Node", "a", "b")

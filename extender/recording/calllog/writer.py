@@ -15,7 +15,14 @@ from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.database import is_damage, open_for_writing, prepare_file
 from extender.recording.calllog.encoding import encode_payload
 from extender.recording.calllog.redaction import Redactor
-from extender.recording.calllog.versions import HAS_TABLES, end_versions, is_abandoned, prune_versions
+from extender.recording.calllog.versions import (
+    CURRENT,
+    HAS_TABLES,
+    PER_SECOND,
+    end_versions,
+    is_abandoned,
+    prune_versions,
+)
 
 log = logging.getLogger(__name__)
 
@@ -145,9 +152,14 @@ class CallLog:
     def _next_to_prune(self, connection: sqlite3.Connection, excess: int, cutoff: float) -> tuple[int, int]:
         """The last id of the next batch, or 0, and the bytes of its payloads."""
         last = freed = 0
+        first_end = CURRENT
+        if connection.execute(HAS_TABLES).fetchone()[0]:
+            [(first_end,)] = connection.execute("SELECT coalesce(min(until), ?) FROM versions", (CURRENT,))
         oldest = connection.execute("SELECT id, time, length(payload) FROM calls ORDER BY id LIMIT ?", (_PRUNE_BATCH,))
         for call_id, called_at, size in oldest.fetchall():
-            if freed >= excess and called_at >= cutoff:
+            # History that only this batch needed may be all of the excess, so it goes before any further call.
+            frees_history = last and first_end < called_at * PER_SECOND
+            if (freed >= excess or frees_history) and called_at >= cutoff:
                 break
             last, freed = call_id, freed + size
         return last, freed
