@@ -1,7 +1,6 @@
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
@@ -11,6 +10,7 @@ import pytest
 import requests
 
 from tests.support.manual import ROOT, blocks, shows
+from tests.support.server import start_group
 from tests.support.waiting import free_port, until
 
 
@@ -66,16 +66,9 @@ class Reader(ExitStack):
             return session.get(f"http://127.0.0.1:{self.port}/readyz", timeout=10).ok
 
     def _start(self, command):
+        words = ["bash", "-ec", re.sub(r"(?<=localhost:)8888", str(self.port), command)]
         with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as output:
-            process = subprocess.Popen(
-                ["bash", "-ec", re.sub(r"(?<=localhost:)8888", str(self.port), command)],
-                cwd=self.folder,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            process = start_group(words, self.folder, self._env, output)
         self.callback(_end, process)
         return process, Path(output.name)
 

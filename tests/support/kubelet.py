@@ -14,6 +14,7 @@ import urllib3
 import yaml
 
 from tests.support.manual import ROOT
+from tests.support.server import start_group
 from tests.support.waiting import free_port, until
 
 POD_IP = "127.0.0.1"
@@ -145,15 +146,7 @@ class _Container:
             self._env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(pod.plane.port)}
         self._log = pod.folder / f"{spec['name']}.log"
         with self._log.open("wb") as output:
-            self.process = subprocess.Popen(
-                words,
-                cwd=self._root,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            self.process = start_group(words, self._root, self._env, output)
 
     @property
     def output(self):

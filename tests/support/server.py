@@ -20,6 +20,13 @@ def run(*words, cwd=None, stdin=None, env=None):
     return subprocess.run(command, cwd=cwd, input=stdin, env=env, capture_output=True, text=True, timeout=120)
 
 
+def start_group(words, folder, env, output):
+    """In a process group of its own, so that its children can be ended with it."""
+    return subprocess.Popen(
+        words, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+    )
+
+
 class Server:
     """`kube-extender serve` in `folder`, which also gets its call log and its output.
 
@@ -41,15 +48,7 @@ class Server:
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "output.log").open("wb") as output:
-            self.process = subprocess.Popen(
-                list(map(str, self._command)),
-                cwd=self.folder,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            self.process = start_group(list(map(str, self._command)), self.folder, self._env, output)
         try:
             self.url = until(self._announced_url, "the server to listen", 180)
             self.port = int(self.url.rpartition(":")[2])
