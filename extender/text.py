@@ -1,5 +1,7 @@
 """Wording that the terminal and the pages share."""
 
+import re
+
 
 def visible(text: str, keep: str = "") -> str:
     """Control characters, those that reorder text among them, spelt out as escapes; all but those in `keep`."""
@@ -11,6 +13,11 @@ def visible(text: str, keep: str = "") -> str:
 def encodable(text: str) -> str:
     """With each lone surrogate, which UTF-8 cannot hold, spelt out as an escape."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def natural_order(name: str) -> str:
+    """A sort key that puts node-2 before node-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def shortened(text: str, most: int) -> str:

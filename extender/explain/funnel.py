@@ -12,6 +12,7 @@ from extender.explain.calls import RecordedCall
 from extender.explain.model import Decision, RejectedNodes, Stage
 from extender.framework.records import FilterRecord, ScoreRecord, Selection
 from extender.framework.status import Code
+from extender.text import natural_order
 
 UNRECORDED = "something unrecorded"
 _NO_REASON = "node(s) did not pass, and no reason was given"
@@ -130,9 +131,9 @@ class Funnel:
         if rejected := {node for nodes in groups.values() for node in nodes}:
             self.feasible = [node for node in self.feasible if node not in rejected]
         for (reason, unresolvable), nodes in groups.items():
-            self.rejections.append(
-                RejectedNodes(len(self.stages), name, reason, unresolvable, list(dict.fromkeys(nodes)))
-            )
+            # By name, since kube-scheduler filters in parallel and offers what passes in any order.
+            in_order = sorted(dict.fromkeys(nodes), key=natural_order)
+            self.rejections.append(RejectedNodes(len(self.stages), name, reason, unresolvable, in_order))
         self.stages.append(Stage(name, extender, before, len(self.feasible)))
 
     def _fail(self, step: RecordedCall, error: str) -> None:

@@ -8,6 +8,7 @@ from extender.engine.scoring import MAX_NODE_SCORE
 from extender.explain.calls import RecordedCall
 from extender.explain.model import NodeResult, Score, Scorer
 from extender.framework.records import SchedulerRecord, ScoreRecord
+from extender.text import natural_order
 from extender.wire.protocol import MAX_EXTENDER_SCORE, SCORE_SCALE
 
 
@@ -40,7 +41,7 @@ class Ranking:
     def _rank(self) -> None:
         for node in self.nodes:
             node.total = _tidy(sum(score.effective for score in node.scores if score))
-        self.nodes.sort(key=lambda node: -(node.total or 0))
+        self.nodes.sort(key=lambda node: (-(node.total or 0), natural_order(node.name)))
         ranks: dict[float | None, int] = {}
         for position, node in enumerate(self.nodes, 1):
             node.rank = ranks.setdefault(node.total, position)

@@ -43,6 +43,12 @@ def test_a_bound_pod_has_its_funnel_scores_and_calls(local):
     assert "kube-scheduler's own plugins" in found.caveats[0]
 
 
+def test_equal_nodes_are_listed_by_name_in_whatever_order_they_were_offered(local):
+    service = local(*heated(n10=10, n2=10, n30=90, n4=90), plugins=[CoolNodes])
+    schedule(service, WEB, ["n30", "n10", "n4", "n2"])
+    assert [each.name for each in explain(service).nodes] == ["n2", "n10", "n4", "n30"]
+
+
 def test_an_effective_score_is_the_normalised_one_times_the_weight(local):
     class Odd(Plugin):
         def score(self, cycle, node):
