@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Container
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -89,6 +90,7 @@ class Journal:
         if len(self._watches) < len(engine.cache.needs.watches):
             log.warning("Secrets are never recorded, so a replay will show the plugins none")
         self._compressor = zstandard.ZstdCompressor(level=1)
+        self._writer = threading.Lock()
         self._changed = threading.Condition()
         """Guards what follows. No I/O is done under it."""
         self._queue: deque[_Change] = deque()
@@ -135,6 +137,12 @@ class Journal:
             return ClusterRecord(position, nodes, annotations, self._engine.nominator.decided())
         finally:
             cache.lock.release()
+
+    def commit(self, state: ClusterRecord) -> None:
+        """Before the call that saw it, so that a kill cannot part them. But no call waits for a backlog."""
+        if state.position > self._written and self._spans and len(self._queue) <= BATCH and not self.error:
+            with suppress(Exception), self._writer:  # The thread tries again, and reports it.
+                self._write_batch()
 
     def meet(self, pod: Pod) -> None:
         if self._engine.cache.pods.observed(pod.uid) is None:
@@ -264,12 +272,16 @@ class Journal:
     def _write(self) -> None:
         """What cannot be written stays in the queue for the next try."""
         try:
-            if self._connection is None:
-                self._begin_run()
-            while self._write_batch() and self._fits():
+            more = True
+            while more:
+                with self._writer:
+                    if self._connection is None:
+                        self._begin_run()
+                    more = self._write_batch()
+                if not self._fits():
+                    return
                 time.sleep(0)
-            if self._fits():
-                self.error = ""
+            self.error = ""
         except Exception as error:
             if str(error) != self.error:
                 log.error("%s: the cluster is not being recorded, but scheduling goes on: %s", self._log.path, error)
@@ -296,7 +308,7 @@ class Journal:
                     return
 
     def _write_batch(self) -> bool:
-        """True if there is more."""
+        """True if there is more. The caller holds `_writer`."""
         stale = self._engine.backend.age() > 0
         with self._changed:
             if self._spans and self._spans[-1].stale != stale:

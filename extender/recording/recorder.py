@@ -19,6 +19,8 @@ class Recording(NamedTuple):
     """Told of each call that goes into the log."""
     mark: Callable[[], ClusterRecord | None] = lambda: None
     """The cluster's state now, if its history is being recorded."""
+    commit: Callable[[ClusterRecord], None] = lambda state: None
+    """Put the changes that led to that state into the log."""
 
 
 class CallRecorder:
@@ -66,6 +68,8 @@ class CallRecorder:
         if self._recording.listener:
             self._recording.listener(call)
         if self._recording.log:
+            if self._state:
+                self._recording.commit(self._state)
             records = [*self.records, *context, *filter(None, [self._state])]
             self._recording.log.append(call, Payload(request, reply.body, records))
 

@@ -50,7 +50,7 @@ class Process:
         if settings.record_cluster and isinstance(engine.backend, LiveCluster):
             self.journal = Journal(engine, self.log)
             engine.backend.record_to(self.journal)
-            self.recording = self.recording._replace(mark=self.journal.mark)
+            self.recording = self.recording._replace(mark=self.journal.mark, commit=self.journal.commit)
         self.shipper = self._shipper()
         engine.guard.listener = self.metrics.count_hook
         self.census = Census(engine, self.queue_depths)

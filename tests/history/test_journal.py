@@ -12,6 +12,7 @@ import pytest
 
 from extender import Plugin, Watch
 from extender.framework.records import ClusterRecord
+from extender.history.journal import Journal
 from extender.history.reader import NoHistory
 from extender.recording.calllog.call import Payload
 from extender.recording.calllog.reader import CallReader
@@ -158,6 +159,15 @@ def test_a_call_of_our_scheduler_and_a_proxied_one_know_their_states(cluster, se
             assert len(names(service.last_state().objects, "Pod")) == 20
 
 
+def test_a_change_is_on_record_before_the_first_call_that_saw_it(cluster, tmp_path, monkeypatch):
+    with Recorded(tmp_path, cluster) as service:
+        monkeypatch.setattr(Journal, "_write", lambda self: None)  # As if the process were killed before each flush.
+        cluster.create(node("c"))
+        until(lambda: service.service.engine.cache.view.node("c"), "the new node")
+        assert service.fitting(sent_pod(), "c") == ["c"]
+        assert names(service.last_state().objects, "Node") == ["a", "b", "c"]
+
+
 def test_after_sigkill_a_call_has_its_state_or_says_that_it_lies_in_a_gap(cluster, serve):
     flags = "--kubeconfig", cluster.kubeconfig, "--record-cluster"
     server = serve(*flags)
@@ -166,7 +176,7 @@ def test_after_sigkill_a_call_has_its_state_or_says_that_it_lies_in_a_gap(cluste
     server.call("filter", Pod=sent_pod(), NodeNames=["a"])
     kept = history.at_call(calls.calls()[0])
     server.kill()
-    with closing(CallLog(server.store)) as log:  # A call whose last changes were still in memory.
+    with closing(CallLog(server.store)) as log:  # A call that did not wait for a backlog of changes.
         mark = ClusterRecord(history.position_at(None) + 1, {}, {}, {})
         log.append(calls.calls()[0]._replace(id=None), Payload(b"", b"", [mark]))
     cluster.delete(node("b"))
