@@ -110,6 +110,9 @@ class PodStore:
             self._presumed[pod.uid] = assumption, pod
             self._expiries.append((self.now() + ASSUMED_SECONDS, assumption))
 
+    def presumed_node(self, uid: str) -> str:
+        return self._presumed[uid][1].node_name if uid in self._presumed else ""
+
     def finish_binding(self, assumption: Assumption) -> None:
         assumption.bound = True
         self._expiries.append((self.now() + ASSUMED_SECONDS, assumption))

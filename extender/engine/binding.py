@@ -10,11 +10,14 @@ from extender.engine.cycle import ActiveCycle
 from extender.engine.guard import AttemptError
 from extender.engine.waiting_pods import Wait
 from extender.framework.records import HookRecord, Selection, Verdict
-from extender.framework.status import Code
+from extender.framework.status import Code, Status
 from extender.model.node import Node
 
 POST_BIND_SECONDS = 2.0
 """The pod is bound, so its reply and its record wait no longer. kube-scheduler gives an extender five by default."""
+CONFIRM_BIND = "confirm_bind"
+"""Stands for a hook in the record of a failed bind that may have taken effect."""
+_IN_DOUBT = Status.error("the API server did not say whether the binding took effect")
 
 
 class Refused(AttemptError):
@@ -127,7 +130,13 @@ class Binding:
         if self.first_binder():
             return
         for plugin in self.cycle.profile.at["bind"]:
-            status = self.cycle.run(plugin, "bind", self.node, also=(Code.SKIP,), locked=False)
+            try:
+                status = self.cycle.run(plugin, "bind", self.node, also=(Code.SKIP,), locked=False)
+            except AttemptError:
+                with self.cycle.cache.lock:
+                    if self.cycle.cache.pods.presumed_node(self.cycle.pod.uid) == self.node.name:
+                        self.cycle.record(HookRecord(CONFIRM_BIND, plugin.name, _IN_DOUBT))
+                raise
             if status.is_rejected:
                 raise Refused("bind", Verdict(plugin.name, status))
             if status.is_success:

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from extender.engine.binding import CONFIRM_BIND
 from extender.errors import InputError
-from extender.framework.records import DecisionRecord, EntryRecord, Note
+from extender.framework.records import DecisionRecord, EntryRecord, HookRecord, Note
 from extender.recording.calllog.call import Call, Payload
 from extender.results.annotations import ANNOTATION_PREFIX, render
 from extender.text import visible
@@ -34,6 +35,9 @@ class RecordedCall:
         self.outcome = read_outcome(call.verb, self.offer, self.reply)
         self.error = call.error or self.outcome.error or self.outcome.failure
         self.decides = bool(self.records(DecisionRecord))
+        self.may_have_bound = self.reply.may_have_bound or any(
+            each.hook == CONFIRM_BIND for each in self.records(HookRecord)
+        )
 
     def records(self, kind: type[_Kind]) -> list[_Kind]:
         return [each for each in self.payload.records if isinstance(each, kind)]

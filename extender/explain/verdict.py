@@ -16,7 +16,7 @@ _LONGEST_REASON = 200
 
 def verdict_of(steps: list[RecordedCall], funnel: Funnel) -> Conclusion:
     if binds := [step for step in steps if step.verb == "bind"]:
-        return _after_bind(max(reversed(binds), key=lambda step: (not step.error, step.reply.may_have_bound)))
+        return _after_bind(max(reversed(binds), key=lambda step: (not step.error, step.may_have_bound)))
     if stage := funnel.failure:
         return _failed(stage.name, "filter", stage.error)
     for step in steps:
@@ -108,7 +108,7 @@ def _after_bind(step: RecordedCall) -> Conclusion:
     node = step.offer.nodes[0]
     if not step.error:
         return Conclusion("bound", node, f"was bound to {node}.")
-    if step.reply.may_have_bound:
+    if step.may_have_bound:
         return Conclusion(
             "failed", node, f"may have been bound to {node}, but no reply says so: {_clause(step.error)}."
         )

@@ -11,6 +11,7 @@ from kubernetes.config import incluster_config
 from extender import Plugin, assembly
 from extender.cluster.pods import ASSUMED_SECONDS
 from extender.errors import ClusterError, InputError
+from extender.explain.pods import PodHistory
 from extender.kube import client
 from extender.schedconfig.profiles import ProfileConfig
 from extender.scheduler import Scheduler
@@ -53,6 +54,10 @@ def room_for_another(service):
     return service.fitting(sent_pod("another", **spread_over_zones()), "a", "b")
 
 
+def explained(service):
+    return PodHistory(service.service.calls, "default", "web").explain(-1, "").sentence
+
+
 def pass_time(service, seconds):
     cache = service.service.engine.cache
     with cache.lock:
@@ -74,11 +79,13 @@ def test_a_pod_keeps_counting_when_nobody_can_tell_whether_its_bind_took_effect(
     relay.rules |= {BINDING: Exchange.lose_reply, LOOK_UP: Exchange.drop}
     assert "no answer from the API server" in blind.bind(web, "a")
     assert (plane.node_of("web"), room_for_another(blind)) == ("a", ["b"])
+    assert explained(blind).startswith("default/web may have been bound to a")
 
     # kube-scheduler tries again, and picks the other node.
     del relay.rules[BINDING]
     assert blind.fitting(web, "a", "b") == ["a", "b"]
     assert "already assigned" in blind.bind(web, "b")
+    assert explained(blind).startswith("default/web was not bound to b")
     assert room_for_another(blind) == ["b"]
 
     plane.delete(web)
