@@ -157,7 +157,7 @@ def _on_snapshot(scenario: "Scenario", kubeconfig: Path, context: str | None, se
 
     needs = Needs.of(plugin for setup in setups for profile in setup.profiles for plugin in profile.plugins)
     with closing(ApiClient.from_kubeconfig(kubeconfig, context)) as client:
-        snapshot = read_snapshot(client, needs.watches.values())
+        snapshot = read_snapshot(client, needs.watches.values(), scenario.files)
     return scenario._replace(snapshot=snapshot, namespace=client.namespace or scenario.namespace)
 
 

@@ -15,6 +15,7 @@ _DEFAULTED = frozenset(
     }
 )
 """The fields of a pod's spec that an API server fills in."""
+_ZERO_IS_UNSET = frozenset({"hostPort", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"})
 
 
 def same_pod_spec(stored: object, given: object, key: str = "") -> bool:
@@ -23,7 +24,7 @@ def same_pod_spec(stored: object, given: object, key: str = "") -> bool:
         return all(same_pod_spec(stored.get(each), given.get(each), each) for each in stored | given)
     if isinstance(stored, list) and isinstance(given, list):
         return len(stored) == len(given) and all(map(same_pod_spec, stored, given))
-    if stored in (None, "") or given in (None, ""):
+    if stored in (None, "") or given in (None, "") or (key in _ZERO_IS_UNSET and 0 in (stored, given)):
         return key in _DEFAULTED or _is_empty(stored or given)
     return stored == given or (key not in ("", "value") and _same_amount(stored, given))
 

@@ -51,6 +51,7 @@ _BUILT_IN_GROUPS = (
 """Under `k8s.io`, where custom resources such as a Gateway are too."""
 _CHANGEABLE = ("Node", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
 _HOOKS_OF_AN_INSTALL = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
+_API_PATH = re.compile(r"[a-z][-.a-z0-9]*/v[a-z0-9]+/[A-Za-z0-9]+")
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
@@ -112,7 +113,7 @@ class Snapshot(NamedTuple):
 
 class Objects:
     def __init__(
-        self, live: Iterable[Manifest], files: Iterable[Manifest], watched: Container[str], namespace: str
+        self, live: Sequence[Manifest], files: Iterable[Manifest], watched: Container[str], namespace: str
     ) -> None:
         self.others: list[Manifest] = []
         """Of the further kinds that plugins watch."""
@@ -126,7 +127,7 @@ class Objects:
             for manifest in manifests:
                 with blaming(manifest.origin):
                     self._add(manifest, is_live)
-        self._warn_of_skipped()
+        self._warn_of_skipped(has_pods=bool(live or self._entries["Pod"]))
 
     def of_kind(self, kind: str) -> list[StoredObject]:
         return list(self._entries[kind].values())
@@ -171,13 +172,13 @@ class Objects:
     def _set_aside(self, manifest: Manifest, metadata: _Metadata, namespace: str) -> None:
         if manifest.kind in self._watched and manifest.kind not in KINDS:
             self.others.append(manifest)
-        elif _is_custom(manifest) or (_has_containers(manifest) and manifest.kind not in _HOLD_BUT_RUN_NO_PODS):
+        elif _may_run_pods(manifest):
             self._skipped[manifest.kind, namespace, metadata.name].append(manifest)
 
-    def _warn_of_skipped(self) -> None:
+    def _warn_of_skipped(self, has_pods: bool) -> None:
         for versions in self._skipped.values():
             first, last = versions[0], versions[-1]
-            dumped = self._entries["Pod"] and (first.read(_Object).metadata or _Metadata()).uid  # So are its pods.
+            dumped = has_pods and (first.read(_Object).metadata or _Metadata()).uid  # So are its pods.
             if not (dumped and is_contained(last.read(Json).get("spec"), first.read(Json).get("spec"))):
                 advice = "; to try one run, give its jobTemplate as a Job" * (last.kind == "CronJob")
                 log.warning("%s is skipped: no pods are made for this kind%s", last.origin, advice)
@@ -185,6 +186,10 @@ class Objects:
 
 def _file(entry: StoredObject) -> str:
     return re.split(r", (?:document|item) \d", entry.manifest.origin.rpartition(": ")[0])[0]
+
+
+def _may_run_pods(manifest: Manifest) -> bool:
+    return _is_custom(manifest) or (_has_containers(manifest) and manifest.kind not in _HOLD_BUT_RUN_NO_PODS)
 
 
 def _has_containers(manifest: Manifest) -> bool:
@@ -257,11 +262,19 @@ def generated_names(prefix: str) -> Iterator[str]:
             yield name
 
 
-def read_snapshot(client: ApiClient, watches: Iterable[Watch]) -> Snapshot:
-    """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable."""
+def read_snapshot(client: ApiClient, watches: Iterable[Watch], files: Iterable[Manifest] = ()) -> Snapshot:
+    """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable.
+
+    The kinds in `files` that make no pods here are listed too, to tell whether the files change those objects.
+    """
     manifests: list[Manifest] = []
     missing, unavailable = [], {}
-    for watch in (KINDS | {watch.key: watch for watch in watches if watch.kind not in KINDS}).values():
+    skipped = [
+        Watch(each.kind, each.api_version, optional=True)
+        for each in files
+        if each.kind not in KINDS and _API_PATH.fullmatch(f"{each.api_version}/{each.kind}") and _may_run_pods(each)
+    ]
+    for watch in (KINDS | {watch.key: watch for watch in (*skipped, *watches) if watch.kind not in KINDS}).values():
         kind = watch.kind
         try:
             items = [item for page in list_pages(client, watch) for item in page.items or ()]

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 _PREFIX = "kube-extender/"
 _NAMES = ("arrives-after", "runs-for")
 ANNOTATIONS = tuple(_PREFIX + name for name in _NAMES)
+NO_DEADLINES = "activeDeadlineSeconds is not simulated, so it ends no pod"
 
 
 class Timing(NamedTuple):

@@ -14,6 +14,7 @@ from extender.scheduler.unported import unchecked_claims, unported_needs
 from extender.simulation.disruptions import belongs_to_node, evicting_taint
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import Objects
+from extender.simulation.timing import NO_DEADLINES
 from extender.simulation.usage import Usage
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class Doubts:
         pod = member.pod
         if pod.finished:
             return
+        if b'"activeDeadlineSeconds"' in bytes(member.manifest.json) and member.timing.given:
+            self.add(subject, NO_DEADLINES)
         if node := self._nodes.get(pod.node_name):
             if pod.terminating:
                 self.add(f"Pod {pod}", "terminating, and counted as still holding its room")

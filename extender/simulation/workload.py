@@ -17,7 +17,7 @@ from extender.model.selectors import Selector, read_selector
 from extender.simulation.changes import same_pod_spec
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import KINDS, StoredObject, generated_names, new_manifest, uid_from
-from extender.simulation.timing import ANNOTATIONS, checked_timing
+from extender.simulation.timing import ANNOTATIONS, NO_DEADLINES, checked_timing
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 
 log = logging.getLogger(__name__)
@@ -75,6 +75,7 @@ class Spec(schema.Partial, frozen=True):
     completions: Count | None = None
     completion_mode: Literal["NonIndexed", "Indexed"] | None = None
     suspend: bool | None = None
+    active_deadline_seconds: Count | None = None
 
 
 class _Specified(schema.Partial, frozen=True):
@@ -105,6 +106,8 @@ class Workload:
             self.timing = checked_timing(self.template.annotations, entry.manifest.origin)
         for key in (entry.read(schema.Object).metadata.annotations or {}).keys() & ANNOTATIONS:
             log.warning("%s: the annotation %s counts only in spec.template.metadata", entry.manifest.origin, key)
+        if self.timing.given and self.spec.active_deadline_seconds:
+            log.warning("%s: %s", entry.manifest.origin, NO_DEADLINES)
         self.pods: list[PodInfo] = []
         """As they are when the run starts."""
         self.fewest = 0

@@ -101,6 +101,21 @@ def test_a_snapshot_is_simulated_with_list_requests_alone(cluster, create):
     assert {json.loads(line)["verb"] for line in (cluster.folder / "audit.log").read_text().splitlines()} == {"list"}
 
 
+def test_a_kind_that_makes_no_pods_gets_a_warning_only_if_the_file_changes_the_cluster(cluster, create):
+    def nightly(image):
+        template = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]}}
+        spec = {"schedule": "@daily", "jobTemplate": {"spec": {"template": template}}}
+        metadata = {"name": "nightly", "namespace": "default"}
+        return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec}
+
+    create(node("a"), nightly("old"))
+    assert invoke(cluster.kubeconfig, nightly("old")).stderr == ""
+    assert "CronJob nightly is skipped" in invoke(cluster.kubeconfig, nightly("new")).stderr
+    undefined = {"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"name": "db"}}
+    (said,) = invoke(cluster.kubeconfig, undefined).stderr.splitlines()
+    assert "Database db is skipped" in said
+
+
 def test_only_nodes_and_pods_must_be_listable(cluster):
     enough = invoke(lister(cluster, "narrow", ["nodes", "pods"]), node("a"), pod())
     assert enough.exit_code == 0

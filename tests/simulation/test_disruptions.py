@@ -197,6 +197,15 @@ def test_a_dumped_template_differs_in_what_a_file_changes_or_drops_and_not_in_it
     assert bool(simulate(ZONED[0], old, *ON_A, new).blocked) == stuck
 
 
+@pytest.mark.parametrize(("seconds", "stuck"), [(0, False), (1, False), (2, True)])
+def test_a_probes_zero_stands_for_its_default(seconds, stuck):
+    old, new = (workload("Deployment", "web", {"cpu": 1}, replicas=2) for _ in range(2))
+    for each, timeout in ((old, 1), (new, seconds)):
+        probe = {"tcpSocket": {"port": 80}, "timeoutSeconds": timeout}
+        each["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = probe
+    assert bool(simulate(ZONED[0], old, *ON_A, new).blocked) == stuck
+
+
 @pytest.mark.parametrize(
     ("kind", "spec", "setting"),
     [

@@ -51,6 +51,17 @@ def test_a_job_starts_its_next_pod_when_one_ends(mode):
     assert len({each.name[:5] if mode == "Indexed" else each.name for each in outcome.pods}) == 5
 
 
+@pytest.mark.parametrize(
+    "limited", [pod("job", active_deadline_seconds=5), workload("Job", "job", activeDeadlineSeconds=5)]
+)
+def test_a_deadline_gets_a_warning_once_time_counts(limited, caplog):
+    simulate(node("a"), limited)
+    assert caplog.messages == []
+    simulate(node("a"), timed(limited, None, "1m"))
+    (said,) = caplog.messages
+    assert "job: activeDeadlineSeconds is not simulated" in said
+
+
 def test_a_deployments_pod_that_ends_is_not_replaced():
     assert times(simulate(node("a"), timed(workload("Deployment", "web"), None, "1m"))) == [(0, 0, 60)]
 
