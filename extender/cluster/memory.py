@@ -154,7 +154,7 @@ class MemoryCluster:
 
     def _current(self, pod: PodInfo) -> PodInfo:
         current = self.fetch_pod(pod.namespace, pod.name)
-        if current.uid not in (pod.uid, derived_uid(pod.namespace, pod.name)):
+        if current.uid != pod.uid and current.uid != derived_uid(pod.namespace, pod.name):
             raise ClusterError(f"pod {pod} has the UID {current.uid} now, not {pod.uid}", 409)
         return current
 

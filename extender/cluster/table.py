@@ -59,7 +59,7 @@ class Table:
         return np.fromiter(map(self.present.get, names, repeat(-1)), np.intp, len(names))
 
     def names(self, rows: Rows) -> list[str]:
-        names: list[str] = self._names[rows].tolist()
+        names: list[str] = list(self.present) if rows is self._all_rows else self._names.take(rows).tolist()
         return names
 
     def nodes(self, rows: Iterable[int]) -> list[Node]:

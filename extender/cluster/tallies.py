@@ -134,7 +134,7 @@ class Ledger:
                     scattered[row] = scattered.get(row, 0) + amount
         if scattered:
             arrays.append(_spread_out(scattered, capacity))
-        return sum(arrays[1:], arrays[0])[rows] if arrays else np.zeros(len(rows), np.int64)
+        return sum(arrays[1:], arrays[0]).take(rows) if arrays else np.zeros(len(rows), np.int64)
 
     def _is_dense(self, sums: Mapping[int, int], rows: int) -> bool:
         return bool(sums) and (len(self._sums) <= FEW_KEYS or len(sums) * ROWS_PER_AMOUNT > rows)

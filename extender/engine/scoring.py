@@ -36,7 +36,7 @@ def run_score(cycle: ActiveCycle, nodes: Nodes) -> ScoreRecord:
 def totals(record: ScoreRecord) -> NDArray[np.int64]:
     total = np.zeros(len(record.node_names), np.int64)
     for each in record.scores:
-        total += each.normalized * np.int64(each.weight)
+        total += each.normalized if each.weight == 1 else each.normalized * np.int64(each.weight)
     return total
 
 

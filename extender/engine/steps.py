@@ -49,7 +49,7 @@ def filter_nodes(
         if len(nominated) and try_node(cycle, nominated[0]).status.is_success:
             nodes = nominated
     cycle.record(record := _filter_around_nominees(cycle, nodes))
-    if len(feasible := nodes.where(record.outcomes == 0)) or not post_filter:
+    if len(feasible := nodes.where(record.outcomes == 0) if len(record.verdicts) > 1 else nodes) or not post_filter:
         return Filtered(record, feasible)
     return Filtered(record, feasible, run_post_filter(cycle, record))
 

@@ -32,6 +32,9 @@ class Code(enum.IntEnum):
     """The pod waits for something outside the scheduler. An extender can only report it as unresolvable."""
 
 
+_REJECTING = frozenset({Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE, Code.PENDING})
+
+
 class Status(Value, frozen=True):
     """A hook's verdict. Returning None is the same as `Status.success()`."""
 
@@ -68,7 +71,7 @@ class Status(Value, frozen=True):
 
     @staticmethod
     def skip() -> "Status":
-        return Status(Code.SKIP)
+        return _SKIP
 
     @staticmethod
     def wait(timeout: float | timedelta) -> "Status":
@@ -87,7 +90,7 @@ class Status(Value, frozen=True):
 
     @property
     def is_rejected(self) -> bool:
-        return self.code in (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE, Code.PENDING)
+        return self.code in _REJECTING
 
     def where(self, mask: ArrayLike) -> "Rejection":
         """For `filter_nodes` to yield: this status for the nodes where `mask` is true."""
@@ -95,6 +98,9 @@ class Status(Value, frozen=True):
         if array.ndim != 1 or (array.dtype != np.bool_ and array.size):
             raise TypeError(f"where() takes one bool for each node, not {array.dtype} in the shape {array.shape}")
         return Rejection(self, array.nonzero()[0], len(array))
+
+
+_SKIP = Status(Code.SKIP)
 
 
 class Rejection(Value, frozen=True, eq=False):

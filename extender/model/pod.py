@@ -109,21 +109,25 @@ class Pod(PodInfo, frozen=True, gc=True, dict=True, kw_only=True):
 
     @cached_property
     def node_affinity(self) -> NodeAffinityRules:
-        affinity = self._spec.affinity
+        if (affinity := self._spec.affinity) is None:
+            return NodeAffinityRules()
         with _on_demand():
-            return read_node_affinity(affinity.node_affinity if affinity else None, "spec.affinity.nodeAffinity")
+            return read_node_affinity(affinity.node_affinity, "spec.affinity.nodeAffinity")
 
     @cached_property
     def required_nodes(self) -> NodeSelector:
         """`nodeSelector` and the required node affinity as one selector."""
-        return (self.node_affinity.required or ANY_NODE) & Selector.of(self.node_selector)
+        required = self.node_affinity.required or ANY_NODE
+        return required & Selector.of(self.node_selector) if self.node_selector else required
 
     @cached_property
     def spread_constraints(self) -> tuple[SpreadConstraint, ...]:
+        if not (parts := self._spec.topology_spread_constraints):
+            return ()
         with _on_demand():
             return tuple(
                 read_constraint(part, self.labels, f"spec.topologySpreadConstraints[{index}]")
-                for index, part in enumerate(self._spec.topology_spread_constraints or ())
+                for index, part in enumerate(parts)
             )
 
     @cached_property
