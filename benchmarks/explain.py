@@ -1,6 +1,5 @@
 """`explain` in a service that records 5,000 nodes and 150,000 pods: a pod that is pending now, and a past one."""
 
-import itertools
 import statistics
 import subprocess
 import time
@@ -8,15 +7,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import clusters, etcd
+from benchmarks import clusters
 from benchmarks.calls import NODES, calls_to
 from benchmarks.floor import importing_from_here
-from benchmarks.large import PODS
+from benchmarks.large import PODS, large_cluster
 from benchmarks.measuring import Client, Figure, median_times, ratio
 from extender.assembly import open_engine
 from extender.history.reader import History
 from extender.recording.calllog.reader import CallReader
-from tests.support.controlplane import ControlPlane
 from tests.support.server import COMMAND, Server
 from tests.support.waiting import until
 
@@ -24,12 +22,7 @@ _PATH = "/api/v1/explain?namespace=team-0&pod="
 
 
 def run(folder: Path, nodes: int = NODES, pods: int = PODS) -> Iterator[Figure]:
-    with ControlPlane(folder / "plane") as plane:
-        plane.api_server.kill()
-        plane.api_server.wait()
-        etcd.store(plane, itertools.chain(map(clusters.node, range(nodes)), clusters.resident_pods(nodes, pods)))
-        plane.start_api_server()
-        plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-0"}})
+    with large_cluster(folder, nodes, pods) as plane:
         huge = clusters.pod("huge", 0)
         huge["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "31"
         _, refused, past = plane.create(huge, clusters.pod("refused", 0), clusters.pod("past", 0))

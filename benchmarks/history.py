@@ -1,14 +1,13 @@
 """--record-cluster with 5,000 nodes and 150,000 pods on a real API server: memory, and disk."""
 
-import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import clusters, etcd
+from benchmarks import clusters
 from benchmarks.calls import NODES
 from benchmarks.floor import importing_from_here
-from benchmarks.large import PODS
+from benchmarks.large import PODS, large_cluster
 from benchmarks.measuring import Figure, memory_megabytes
 from extender.history.reader import History
 from extender.recording.calllog.versions import VersionReader
@@ -20,12 +19,7 @@ _ARRIVALS = 500
 
 
 def run(folder: Path, nodes: int = NODES, pods: int = PODS) -> Iterator[Figure]:
-    with ControlPlane(folder / "plane") as plane:
-        plane.api_server.kill()
-        plane.api_server.wait()
-        etcd.store(plane, itertools.chain(map(clusters.node, range(nodes)), clusters.resident_pods(nodes, pods)))
-        plane.start_api_server()
-        plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-0"}})
+    with large_cluster(folder, nodes, pods) as plane:
         flags, env = ("--kubeconfig", plane.kubeconfig), importing_from_here()
         with Server(folder / "without", *flags, env=env) as server:
             plain = memory_megabytes(server.process.pid)

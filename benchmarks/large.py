@@ -3,7 +3,8 @@
 import itertools
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import clusters, etcd
@@ -27,19 +28,14 @@ class RejectsAll(Plugin):
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    with ControlPlane(folder / "plane") as plane:
-        _stop_api_server(plane)
-        etcd.store(plane, itertools.chain(map(clusters.node, range(NODES)), clusters.resident_pods(NODES, PODS)))
-        _start_api_server(plane)
+    with large_cluster(folder, NODES, PODS) as plane:
         flags = ("--kubeconfig", plane.kubeconfig, *PLUGINS, "--plugin", "benchmarks.large:RejectsAll")
         flags += ("--max-cache-age", "15m")  # A slow machine needs minutes to restart an API server of this size.
         with Server(folder / "ours", *flags, env=importing_from_here()) as server:
             call = calls_to(server)
             times = median_times({"idle": call}, ROUNDS)
             # A restarted API server knows no version older than etcd's newest, so the watch must start over.
-            _stop_api_server(plane)
-            etcd.store(plane, [testing.pod("missed", node=clusters.node_name(0))])
-            _start_api_server(plane)
+            _restart_with(plane, [testing.pod("missed", node=clusters.node_name(0))])
             until(lambda: "listing Pod objects again" in server.output, "the relist", 600)
             during = []
             while server.output.count("Pod objects are listed") < 2:
@@ -54,13 +50,19 @@ def run(folder: Path) -> Iterator[Figure]:
             yield Figure("peak memory in MB, both lists included", memory_megabytes(server.process.pid), at_most=500)
 
 
-def _start_api_server(plane: ControlPlane) -> None:
-    """It refuses to list pods until it has cached them."""
+@contextmanager
+def large_cluster(folder: Path, nodes: int, pods: int) -> Iterator[ControlPlane]:
+    with ControlPlane(folder / "plane") as plane:
+        plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-0"}})
+        _restart_with(plane, itertools.chain(map(clusters.node, range(nodes)), clusters.resident_pods(nodes, pods)))
+        yield plane
+
+
+def _restart_with(plane: ControlPlane, manifests: Iterable[clusters.Manifest]) -> None:
+    """Store them while the API server is down. It then refuses to list pods until it has cached them."""
+    plane.api_server.kill()
+    plane.api_server.wait()
+    etcd.store(plane, manifests)
     plane.start_api_server()
     path = "/api/v1/pods?resourceVersion=0&labelSelector=absent"
     until(lambda: plane.request("GET", path).status == 200, "the API server's cache", 600)
-
-
-def _stop_api_server(plane: ControlPlane) -> None:
-    plane.api_server.kill()
-    plane.api_server.wait()
