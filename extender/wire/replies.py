@@ -46,7 +46,9 @@ def preempt_reply(kept: Mapping[str, Victims]) -> bytes:
     return msgspec.json.encode({"NodeNameToMetaVictims": by_node})
 
 
-def passed_nodes(filtered: FilterRecord) -> list[str]:
+def passed_nodes(filtered: FilterRecord) -> Sequence[str]:
+    if not filtered.outcomes.any():
+        return filtered.node_names
     return list(compress(filtered.node_names, (filtered.outcomes == 0).tolist()))
 
 
