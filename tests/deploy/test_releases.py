@@ -143,6 +143,12 @@ def test_the_guide_installs_a_sidecar_that_places_and_explains_a_pod_and_removes
     until(lambda: "my-scheduler" not in release.shell(f"kubectl get {kinds} -A -o name"), "nothing to be left")
 
 
+def test_a_release_without_files_can_be_upgraded(release):
+    command = "helm upgrade --install my-scheduler deploy/chart -n scheduling --create-namespace --set replicas=0"
+    release.shell(command)
+    assert "REVISION: 2" in release.shell(f"{command} --set image.tag=next")
+
+
 def test_the_logs_and_the_archive_outlast_a_broken_plugin_and_the_upgrade_that_mends_it(plane, release, archive):
     def ours(name):
         return pod(name, scheduler_name="my-scheduler")

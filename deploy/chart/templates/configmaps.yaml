@@ -3,8 +3,11 @@ kind: ConfigMap
 metadata:
   {{- include "kube-extender.metadata" (list . (include "kube-extender.pluginsName" .)) | nindent 2 }}
 immutable: true
+{{- /* To the API server, an empty map that is applied again is a change. */}}
+{{- with include "kube-extender.files" . | fromYaml }}
 binaryData:
-  {{- include "kube-extender.files" . | nindent 2 }}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- if eq .Values.mode "sidecar" }}
 ---
 apiVersion: v1
