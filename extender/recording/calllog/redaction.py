@@ -16,6 +16,7 @@ from cachetools import LRUCache
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.quotes import HIDDEN, Quotes, forms_of
 from extender.recording.calllog.texts import texts_of, with_texts
+from extender.results import ANNOTATION_PREFIX
 from extender.wire.protocol import EXTENDER_NAME
 
 MARK = f'"{HIDDEN}"'.encode()
@@ -37,6 +38,9 @@ _COPIES = [
     (name, re.compile(rb'(%s[-\w]*+"\s*+:\s*+)(%s)' % (re.escape(name), _STRING), re.S))
     for name in (b"last-applied", b"kapp.k14s.io/original", b"objectset.rio.cattle.io/applied")
 ]
+_RESULTS = ANNOTATION_PREFIX.encode()
+_MESSAGE = re.compile(rb'("(?:message|%s[-\w]*+)"\s*+:\s*+)(%s)' % (re.escape(_RESULTS), _STRING), re.S)
+_NODES = re.compile(rb',"Node(?:s":[n{]|Names":\[)')
 _BEFORE_A_LIST = np.isin(np.arange(256), list(b'\\": \t\r\n'))
 _NOT_TEXT = ("nodes", "nodenames", "nodenametovictims", "nodenametometavictims")
 
@@ -61,7 +65,7 @@ class Redactor:
             reply = redact(reply, found)
         if not (found := self._with_remembered(call, found)):
             return call, payload
-        quotes = Quotes(lambda: set().union(*map(_spellings, found)), request)
+        quotes = _quotes(found, request)
         texts = texts_of(call, payload)
         # The error comes last, since it may end in the middle of a secret.
         if is_quoted := quotes.may_be_in("\n".join(reversed(texts))) and any(
@@ -94,7 +98,27 @@ def _size(found: list[bytes]) -> int:
 
 def redact(body: bytes, found: list[bytes] | None = None) -> bytes:
     """Replace env values, header values and copies of the manifest. The JSON that held them is added to `found`."""
-    found = [] if found is None else found
+    own: list[bytes] = []
+    body = _without_secrets(body, own)
+    if found is not None:
+        found += own
+    return _without_quoting_messages(body, own) if own else body
+
+
+def _without_quoting_messages(body: bytes, found: list[bytes]) -> bytes:
+    """What a plugin said of one attempt comes back with the pod: in its status, and with --annotate in its results."""
+    # kube-scheduler sends the pod first. The nodes may be megabytes, and have messages of their own.
+    end = nodes.start() if body.startswith(b'{"Pod":') and (nodes := _NODES.search(body)) else len(body)
+    if body.find(b'"message"', 0, end) < 0 and body.find(_RESULTS, 0, end) < 0:
+        return body
+    pods = body[:end]
+    quotes = _quotes(found, _MESSAGE.sub(b"", pods))
+    hidden = lru_cache(None)(lambda text: quotes.hidden(text) if quotes.may_be_in(text) else text)
+    edited = _MESSAGE.sub(lambda match: match[1] + _edited(match[2], hidden), pods)
+    return body if edited == pods else edited + memoryview(body)[end:]
+
+
+def _without_secrets(body: bytes, found: list[bytes]) -> bytes:
     body = _without_copies(body, found)
     pieces: list[bytes | memoryview] = []
     done, is_nested = 0, False
@@ -168,13 +192,17 @@ def _without_values(entries: bytes) -> bytes:
     return _VALUE_OR_OTHER_STRING.sub(lambda match: match[1] + MARK if match[1] else match[0], entries)
 
 
+def _quotes(found: list[bytes], kept: bytes) -> Quotes:
+    return Quotes(lambda: set().union(*map(_spellings, found)), kept)
+
+
 @lru_cache(maxsize=32)
 def _spellings(held: bytes) -> set[str]:
     """Of the secrets in a list that `redact` found, or in a copy of the manifest."""
     if _LIST.match(held):
         return {form for key, value in _VALUE_OR_OTHER_STRING.findall(held) if key for form in forms_of(_text(value))}
     lists: list[bytes] = []
-    redact(_text(held).encode(errors="surrogatepass"), lists)
+    _without_secrets(_text(held).encode(errors="surrogatepass"), lists)
     return set().union(*map(_spellings, lists))
 
 

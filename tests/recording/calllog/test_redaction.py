@@ -8,6 +8,7 @@ from extender import Plugin, Status
 from extender.recording.calllog.call import Call, Payload
 from extender.recording.calllog.export import export_lines
 from extender.recording.calllog.redaction import Redactor, redact
+from extender.results import ANNOTATION_PREFIX
 from extender.testing import node
 from tests.support.service import sent_pod
 
@@ -122,6 +123,27 @@ def test_a_value_that_a_plugin_quotes_reaches_kube_scheduler_but_not_the_log(loc
     assert "hunter2" in (service.bind(manifest, "a") if plugin is FailsLate else json.dumps(reply))
     assert "hunter2" not in exported(service)
     assert all(call.redacted for call in service.service.calls.calls())
+
+
+@pytest.mark.parametrize("secret", SECRETS, ids=range(len(SECRETS)))
+@pytest.mark.parametrize("wording", ["{}", "running filter: cannot use '{}'"])
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda manifest: manifest,
+        lambda manifest: {"Pod": manifest, "Nodes": None, "NodeNames": ["a"]},
+        lambda manifest: {"NodeNames": ["a"], "Nodes": None, "Pod": manifest},
+        lambda manifest: {"Pod": sent_pod(), "NodeNameToVictims": {"a": {"Pods": [manifest]}}},
+    ],
+)
+def test_a_value_that_comes_back_in_the_pods_status_or_results_is_hidden(secret, wording, around):
+    def body(value):
+        manifest, said = holding(value), wording.format(value)
+        manifest["metadata"] = {"annotations": {f"{ANNOTATION_PREFIX}filter-result": json.dumps({"a": said})}}
+        manifest["status"] = {"conditions": [{"message": said}, {"message": "0/1 nodes are available"}]}
+        return json.dumps(around(manifest), separators=(",", ":")).encode()
+
+    assert redact(body(secret)) == body("[redacted]")
 
 
 def stored(reply, *values, verb="filter", error=""):
