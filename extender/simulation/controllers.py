@@ -144,7 +144,8 @@ class Controllers:
         if workload.rolls_out:  # A pending pod is not available anyway, so it need not wait its turn.
             at_once = [pod for pod in workload.outdated() if not (workload.pace and pod.node_name)]
             self._remove(workload, at_once, "has a new template")
-        self._remove(workload, workload.surplus(), "shrinks")
+        if workload.rolls_out or workload.shrinks:
+            self._remove(workload, workload.surplus(), "shrinks")
 
     def _remove(self, workload: Workload, pods: list[PodInfo], why: str) -> None:
         for pod in pods:

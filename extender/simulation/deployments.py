@@ -33,6 +33,11 @@ class Deployment(Workload):
             if name not in listed and name.rpartition("-")[0] == self.entry.name:
                 self.pods += [pod for pod in pods if self.selector.matches(pod.labels)]
 
+    def surplus(self) -> list[PodInfo]:
+        if self.wanted and self.pace and any(map(self._is_left_behind, self.active)):  # The rollout keeps its surge.
+            return sorted(self._by_seniority(), key=self._is_left_behind)[self.wanted + self.pace.surge :]
+        return super().surplus()
+
     def unlisted_replica_sets(self) -> list[Manifest]:
         """Default spreading finds a pod's siblings through its ReplicaSet's selector."""
         hashes = {pod.owner.name: pod.labels.get(_HASH) for pod in self.pods if pod.owner}
@@ -48,6 +53,10 @@ class Deployment(Workload):
         raw = {"metadata": metadata, "spec": {"selector": selector | {"matchLabels": labels}}}
         return new_manifest("ReplicaSet", raw, self.entry.manifest.origin)
 
+    def _is_left_behind(self, pod: PodInfo) -> bool:
+        """By a rollout that was under way before the run."""
+        return not self.rolls_out and pod.labels.get(_HASH) != self._revision[1]
+
     def _may_adopt(self, pod: PodInfo) -> bool:
         return _HASH in pod.labels and super()._may_adopt(pod)
 
@@ -58,7 +67,9 @@ class Deployment(Workload):
             newest = max(self.replica_sets, key=lambda each: (_revision_number(each.entry), each.wanted))
             return newest.entry.name, newest.template.labels.get(_HASH)
         if hashed := [pod for pod in self.active if _HASH in pod.labels and not self.rolls_out]:
-            revision = max(hashed, key=lambda pod: (not pod.start_time, pod.start_time)).labels[_HASH]
+            revision = max(hashed, key=lambda pod: (not pod.node_name, not pod.start_time, pod.start_time)).labels[
+                _HASH
+            ]
         else:
             revision = suffix_from(msgspec.json.encode(self.template.raw, order="sorted"), 10)
         return f"{self.entry.name}-{revision}", revision

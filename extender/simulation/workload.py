@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, islice
+from operator import lt
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -77,6 +78,11 @@ class Spec(schema.Partial, frozen=True):
     suspend: bool | None = None
     active_deadline_seconds: Count | None = None
 
+    @property
+    def sizes(self) -> list[int]:
+        counts = self.replicas, self.parallelism, self.completions
+        return [not self.suspend, *(1 if each is None else each for each in counts)]
+
 
 class _Specified(schema.Partial, frozen=True):
     spec: Spec
@@ -138,6 +144,12 @@ class Workload:
     def rolls_out(self) -> bool:
         """Whether its pods will be replaced."""
         return self.has_new_template and not self.spec.paused and self._strategy.type != "OnDelete"
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether a file makes it smaller, or moves its ordinals."""
+        earlier = (self.entry.replaced or self.entry).read(_Specified).spec
+        return self.spec.ordinals != earlier.ordinals or any(map(lt, self.spec.sizes, earlier.sizes))
 
     @property
     def restraint(self) -> str:

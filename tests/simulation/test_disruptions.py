@@ -242,3 +242,14 @@ def test_a_pod_that_returns_to_a_drained_node_is_warned_of(caplog):
 def test_a_node_selector_with_an_empty_value_is_a_change():
     new = workload("Deployment", "web", {"cpu": 1, "node_selector": {"node-role.kubernetes.io/edge": ""}}, replicas=2)
     assert simulate(*ZONED, WEB, *ON_A, new).blocked
+
+
+TOO_BIG = workload("Deployment", "web", {"cpu": 9}, replicas=2)
+STUCK = [TOO_BIG, *ON_A, pod_of(revision(TOO_BIG, 2, 1), "surge", None, "Pending", cpu=9)]
+
+
+@pytest.mark.parametrize(("replicas", "removed"), [(2, []), (1, ["web-1"])])
+def test_a_dumped_rollout_stays_stuck_under_a_file_with_the_same_template(replicas, removed):
+    again = workload("Deployment", "web", {"cpu": 9}, replicas=replicas, minReadySeconds=0)
+    outcome = simulate(*ZONED, *STUCK, again)
+    assert ([each.name for each in outcome.pending], list(moves(outcome))) == (["surge"], removed)
