@@ -8,16 +8,16 @@ from extender.cluster.admission import Admission
 from extender.cluster.manifests import Json, Manifest
 from extender.errors import InputError
 from extender.model import schema
-from extender.model.pod import Pod, PodInfo
+from extender.model.pod import PodInfo
 from extender.simulation.daemonsets import DaemonSet
 from extender.simulation.deployments import Deployment
 from extender.simulation.disruptions import belongs_to_node
 from extender.simulation.initial_state import InitialState, Member, Removal
 from extender.simulation.jobs import Job
-from extender.simulation.objects import Objects, StoredObject, generated_names, new_manifest, uid_from
+from extender.simulation.objects import Objects, StoredObject
 from extender.simulation.rollouts import Rollout
 from extender.simulation.statefulsets import StatefulSet
-from extender.simulation.workload import Replicas, Workload
+from extender.simulation.workload import Replicas, Workload, copy_of
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Controllers:
             return None
         if workload is None:
             copied = copying and pod.owner and not belongs_to_node(pod)
-            return self._enrol(self._copy(self._state.members[str(pod)]), None) if copied else None
+            return self._enrol(copy_of(pod, self._state), None) if copied else None
         successor = self._rollouts.get(workload, workload).successor(pod)
         return self._enrol(successor, workload) if successor else None
 
@@ -125,6 +125,9 @@ class Controllers:
 
     def obstacles(self) -> Iterator[str]:
         return (each for rollout in self._rollouts.values() for each in rollout.obstacles())
+
+    def doubts(self) -> Iterator[tuple[str, str]]:
+        return (each for rollout in self._rollouts.values() for each in rollout.doubts())
 
     def _apply_autoscalers(self, objects: Objects) -> Iterator[Workload]:
         """Gives the workloads that a file's autoscaler has a say in."""
@@ -185,17 +188,6 @@ class Controllers:
         if workload:
             self._by_pod[member.pod.uid] = workload
         return member
-
-    def _copy(self, member: Member) -> Member:
-        pod, raw = member.pod, member.manifest.read(Json)
-        assert pod.owner
-        names = (each for each in generated_names(f"{pod.owner.name}-") if self._state.is_free(pod.namespace, each))
-        name = pod.name if pod.owner.kind == "StatefulSet" else next(names)
-        copy = {
-            "metadata": raw["metadata"] | {"name": name, "uid": uid_from(pod.uid, "copy"), "creationTimestamp": None},
-            "spec": raw["spec"] | {"nodeName": None, "priority": pod.priority},
-        }
-        return Member(Pod.parse(copy), new_manifest("Pod", copy, member.manifest.origin), member.arrival)
 
 
 def _is_only_a_selector(entry: StoredObject) -> bool:

@@ -6,9 +6,10 @@ import msgspec
 
 from extender.cluster.manifests import Json, Manifest
 from extender.model import schema
-from extender.model.pod import PodInfo
+from extender.model.pod import Pod, PodInfo
+from extender.simulation.initial_state import Member
 from extender.simulation.objects import StoredObject, new_manifest, suffix_from, uid_from
-from extender.simulation.workload import Workload, owner_reference
+from extender.simulation.workload import Workload, copy_of, owner_reference
 
 _HASH = "pod-template-hash"
 _REVISION = "deployment.kubernetes.io/revision"
@@ -37,6 +38,11 @@ class Deployment(Workload):
         if self.wanted and self.pace and any(map(self._is_left_behind, self.active)):  # The rollout keeps its surge.
             return sorted(self._by_seniority(), key=self._is_left_behind)[self.wanted + self.pace.surge :]
         return super().surplus()
+
+    def successor(self, victim: PodInfo) -> Member | None:
+        if self.spec.paused or self._is_left_behind(victim):  # Its ReplicaSet may have an older template.
+            return copy_of(victim, self._state, self.template.node_name)
+        return super().successor(victim)
 
     def unlisted_replica_sets(self) -> list[Manifest]:
         """Default spreading finds a pod's siblings through its ReplicaSet's selector."""
@@ -73,6 +79,12 @@ class Deployment(Workload):
         else:
             revision = suffix_from(msgspec.json.encode(self.template.raw, order="sorted"), 10)
         return f"{self.entry.name}-{revision}", revision
+
+    @cached_property
+    def _admitted(self) -> Pod:
+        """While it is paused, its template reaches no ReplicaSet."""
+        held = [each for each in self.replica_sets if self.spec.paused and each.entry.name == self._revision[0]]
+        return held[0]._admitted if held else super()._admitted
 
     @cached_property
     def _owner(self) -> Json:

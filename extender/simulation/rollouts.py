@@ -17,6 +17,7 @@ class Rollout:
         self._unpaired = dict(self._old)
         self._unplaced = {pod.uid: "" for pod in workload.active if not pod.node_name}
         """The new pods that have no node yet, each with the UID of its old pod."""
+        self._evicted: set[str] = set()
 
     def steps(self, placed: PodInfo | None = None) -> Iterator[Member | Removal]:
         """What the controller does next, at the start or once it sees a new pod placed."""
@@ -35,10 +36,16 @@ class Rollout:
     def successor(self, pod: PodInfo) -> Member | None:
         """For a pod that something else has removed."""
         if self._old.pop(pod.uid, None):
+            self._evicted.add(pod.uid)
             return self._pair(pod) if pod.uid in self._unpaired else None
         if (successor := self._workload.successor(pod)) and not successor.pod.node_name:
             self._unplaced[successor.pod.uid] = ""
         return successor
+
+    def doubts(self) -> Iterator[tuple[str, str]]:
+        """A rollout that finishes ends the same, whichever template replaces an evicted pod."""
+        if self._workload.kind == "Deployment" and self._evicted and self._unplaced:
+            yield str(self._workload), "its old ReplicaSet would replace its evicted pods, but new ones are tried"
 
     def obstacles(self) -> Iterator[str]:
         if self._old:

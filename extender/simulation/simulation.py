@@ -108,6 +108,8 @@ class Simulation(Observer):
                 extenders=extenders,
                 first_of_equals=self._scenario.first_of_equals,
             ).run_until_idle()
+            for subject, doubt in self._controllers.doubts():
+                self._doubts.add(subject, doubt)
             self._doubts.warn()
             return self._result()
         finally:

@@ -10,7 +10,7 @@ from extender.model.pod import PodInfo
 from extender.model.selectors import int64
 from extender.simulation.initial_state import Member
 from extender.simulation.objects import suffix_from
-from extender.simulation.workload import Workload
+from extender.simulation.workload import Workload, copy_of
 
 _HASH = "controller-revision-hash"
 
@@ -21,9 +21,8 @@ class StatefulSet(Workload):
     default_update = (0, 1)
 
     def outdated(self) -> list[PodInfo]:
-        first = self._ordinals.start + (self._update.partition or 0)
         highest_first = sorted(self.active, key=lambda pod: -(_ordinal(pod.name) or 0))
-        return [pod for pod in highest_first if (_ordinal(pod.name) or 0) >= first]
+        return [pod for pod in highest_first if not self._is_below_partition(pod)]
 
     def surplus(self) -> list[PodInfo]:
         return [pod for pod in self.active if not self._is_wanted(pod.name)]
@@ -43,7 +42,14 @@ class StatefulSet(Workload):
                 yield self._replica(name)
 
     def successor(self, victim: PodInfo) -> Member | None:
-        return self._replica(victim.name) if self._is_wanted(victim.name) else None
+        if not self._is_wanted(victim.name):
+            return None
+        if self._is_below_partition(victim):
+            return copy_of(victim, self._state, self.template.node_name)
+        return self._replica(victim.name)
+
+    def _is_below_partition(self, pod: PodInfo) -> bool:
+        return (_ordinal(pod.name) or 0) < self._ordinals.start + (self._update.partition or 0)
 
     def _may_adopt(self, pod: PodInfo) -> bool:
         return pod.name.rpartition("-")[0] == self.entry.name and super()._may_adopt(pod)

@@ -261,6 +261,20 @@ class Workload:
         return Member(Pod.parse(raw), manifest, (self.rank, "", self.entry.position), made=True)
 
 
+def copy_of(pod: PodInfo, state: InitialState, node_name: str = "") -> Member:
+    """A successor for a pod whose template is not at hand."""
+    member = state.members[str(pod)]
+    raw, name = member.manifest.read(Json), pod.name
+    if pod.owner and pod.owner.kind != "StatefulSet":
+        name = next(each for each in generated_names(f"{pod.owner.name}-") if state.is_free(pod.namespace, each))
+    fresh = {"name": name, "uid": uid_from(pod.uid, "copy"), "creationTimestamp": None, "deletionTimestamp": None}
+    copy = {
+        "metadata": raw["metadata"] | fresh,
+        "spec": raw["spec"] | {"nodeName": node_name or None, "priority": pod.priority},
+    }
+    return Member(Pod.parse(copy), new_manifest("Pod", copy, member.manifest.origin), member.arrival)
+
+
 def owner_reference(kind: str, name: str, uid: str) -> Json:
     return {"apiVersion": KINDS[kind].group_version, "kind": kind, "name": name, "uid": uid, "controller": True}
 

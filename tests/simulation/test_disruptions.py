@@ -253,3 +253,30 @@ def test_a_dumped_rollout_stays_stuck_under_a_file_with_the_same_template(replic
     again = workload("Deployment", "web", {"cpu": 9}, replicas=replicas, minReadySeconds=0)
     outcome = simulate(*ZONED, *STUCK, again)
     assert ([each.name for each in outcome.pending], list(moves(outcome))) == (["surge"], removed)
+
+
+@pytest.mark.parametrize("flag", ["drain", "lose"])
+def test_an_old_replica_set_replaces_its_own_pods(flag):
+    outcome = simulate(*ZONED, *STUCK, **{flag: ["zone=x"]})
+    assert (moves(outcome), [each.name for each in outcome.pending]) == ({"web-0": "c", "web-1": "c"}, ["surge"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"), [("Deployment", {"paused": True}), ("StatefulSet", pace("updateStrategy", partition=1))]
+)
+def test_a_pod_that_is_held_back_is_replaced_as_it_was(kind, spec):
+    smaller = workload(kind, "web", {"cpu": 1}, **spec)
+    old = pod_of(revision(smaller, 1, 1) if kind == "Deployment" else smaller, "web-0", "a", cpu=3)
+    outcome = simulate(node("a"), node("b", cpu=2), smaller, old, drain=["a"])
+    assert [each.workload for each in outcome.pending] == [f"{kind} default/web"]
+
+
+def test_a_paused_deployment_grows_from_its_replica_sets_template():
+    paused = workload("Deployment", "web", {"cpu": 9}, paused=True)
+    assert simulate(*ZONED, paused, revision(paused, 1, 1)).summary.placed == 1
+
+
+@pytest.mark.parametrize("cpu", ["900m", 9])
+def test_old_pods_that_leave_a_files_stuck_rollout_are_warned_of(cpu, caplog):
+    simulate(*ZONED, WEB, *ON_A, workload("Deployment", "web", {"cpu": cpu}, replicas=2), lose=["a"])
+    assert ("Deployment default/web: its old ReplicaSet would replace" in caplog.text) == (cpu == 9)
