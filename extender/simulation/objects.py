@@ -229,9 +229,22 @@ def _applied(entry: StoredObject, earlier: StoredObject) -> Manifest:
     if entry.manifest.kind in ("Node", "Job") and not entry.raw.get("status"):
         entry.raw["status"] = earlier.raw.get("status")
     spec, before = entry.raw.get("spec"), earlier.raw.get("spec")
-    if isinstance(spec, dict) and isinstance(before, dict) and "replicas" in before and spec.get("replicas") is None:
-        spec["replicas"] = before["replicas"]
+    if isinstance(spec, dict) and isinstance(before, dict):
+        if "replicas" in before and spec.get("replicas") is None:
+            spec["replicas"] = before["replicas"]
+        if entry.manifest.kind == "Pod" and not entry.metadata.uid and earlier.raw["metadata"].get("uid"):
+            _keep_running(entry, earlier.raw)
     return rewritten(entry.manifest, entry.raw)
+
+
+def _keep_running(pod: StoredObject, dumped: Json) -> None:
+    raw = pod.raw
+    for part, key in (("metadata", "uid"), ("metadata", "ownerReferences"), ("spec", "nodeName")):
+        raw[part][key] = raw[part].get(key) or dumped[part].get(key)
+    raw["status"] = raw.get("status") or dumped.get("status")
+    for key in ("nodeSelector", "affinity", "topologySpreadConstraints"):
+        if dumped["spec"].get("nodeName") and not is_contained(raw["spec"].get(key), dumped["spec"].get(key)):
+            log.warning("%s: spec.%s cannot change, so the pod stays on its node", pod.manifest.origin, key)
 
 
 def rewritten(manifest: Manifest, raw: Json) -> Manifest:

@@ -4,7 +4,17 @@ import pytest
 
 from extender import InputError
 from extender.testing import node, nodes, pod
-from tests.support.workloads import owned, pod_of, revision, simulate, terminating, thing, timed, workload
+from tests.support.workloads import (
+    owned,
+    pod_of,
+    revision,
+    simulate,
+    terminating,
+    thing,
+    timed,
+    with_metadata,
+    workload,
+)
 
 ZONED = [node(name, {"zone": zone}, cpu=2) for name, zone in zip("abc", "xxy", strict=True)]
 WEB = workload("Deployment", "web", {"cpu": 1}, replicas=2)
@@ -280,3 +290,11 @@ def test_a_paused_deployment_grows_from_its_replica_sets_template():
 def test_old_pods_that_leave_a_files_stuck_rollout_are_warned_of(cpu, caplog):
     simulate(*ZONED, WEB, *ON_A, workload("Deployment", "web", {"cpu": cpu}, replicas=2), lose=["a"])
     assert ("Deployment default/web: its old ReplicaSet would replace" in caplog.text) == (cpu == 9)
+
+
+@pytest.mark.parametrize("change", [{}, {"node_selector": {"zone": "y"}}])
+def test_a_bare_pods_manifest_leaves_the_dumped_pod_on_its_node(change, caplog):
+    dumped = with_metadata(pod(node="a", priority=0), uid="1") | {"status": {"phase": "Running", "podIP": "10.0.0.1"}}
+    outcome = simulate(*ZONED, dumped, pod(**change), drain=["a"])
+    assert (outcome.pods, len(outcome.blocked)) == ([], 1)
+    assert ["spec.nodeSelector cannot change" in each for each in caplog.messages] == [True] * len(change)
