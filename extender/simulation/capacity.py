@@ -16,6 +16,8 @@ from extender.simulation.result import SimulationResult
 from extender.simulation.simulation import Scenario
 from extender.text import counted, some
 
+log = logging.getLogger(__name__)
+
 MOST_ADDED = 5000
 """The largest cluster that Kubernetes supports."""
 _HOSTNAME = "kubernetes.io/hostname"
@@ -32,10 +34,15 @@ def with_enough_nodes(
     scenario: Scenario, node: Manifest, attempt: Callable[[Scenario], SimulationResult]
 ) -> tuple[Scenario, list[str]]:
     """Double the copies until more cannot help, then bisect. With the reason, if no number is enough."""
-    taken = {_name(each) for each in (*scenario.snapshot.manifests, *scenario.files) if each.kind == "Node"}
+    given = [*scenario.snapshot.manifests, *scenario.files]
+    csi_nodes = {_name(each): each for each in given if each.kind == "CSINode"}
+    taken = {_name(each) for each in given if each.kind == "Node"} | csi_nodes.keys()
+    drivers = csi_nodes.get(_name(node))
 
     def grown(copies: int) -> Scenario:
-        return scenario._replace(added_nodes=list(islice(_copies(node, taken), copies)))
+        added = list(islice(_copies(node, taken), copies))
+        csi_copies = [_renamed(drivers, _name(each)) for each in added] if drivers else []
+        return scenario._replace(files=[*scenario.files, *csi_copies], added_nodes=added)
 
     too_few, enough = -1, 0
     with _no_warnings():
@@ -49,6 +56,8 @@ def with_enough_nodes(
                 enough = middle
             else:
                 too_few = middle
+    if enough and csi_nodes and not drivers:
+        log.warning("there is no CSINode %s, so the added nodes have no limit on attached volumes", _name(node))
     return grown(enough), _reasons(best, _name(node))
 
 
@@ -89,6 +98,11 @@ def _copies(node: Manifest, taken: set[str]) -> Iterator[Manifest]:
             metadata = {"name": name, "labels": labels | {_HOSTNAME: name}}
             metadata["annotations"] = raw["metadata"].get("annotations") or {}
             yield rewritten(node, raw | {"metadata": metadata, "spec": {"taints": kept}, "status": status})
+
+
+def _renamed(manifest: Manifest, name: str) -> Manifest:
+    raw = manifest.read(Json)
+    return rewritten(manifest, raw | {"metadata": raw["metadata"] | {"name": name}})
 
 
 def _name(node: Manifest) -> str:

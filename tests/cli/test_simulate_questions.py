@@ -10,6 +10,7 @@ import pytest
 from extender.testing import node, nodes, pod, pods
 from tests.support.commands import invoke
 from tests.support.controlplane import scheduler_config
+from tests.support.storage import DRIVER, claim, storage_class, stored
 from tests.support.workloads import pod_of, thing, timed, with_metadata, workload
 
 CONVERT = Path(__file__).parents[2] / "examples/gpu_trace/convert.py"
@@ -204,3 +205,11 @@ def test_a_comparison_says_what_a_drain_moves_under_each_profile():
     shown = lines(simulate([node("a"), node("b"), running], "--drain", "a", "--compare", "pack.yaml"))
     assert shown.count("default/db-0 a its node is drained db-0 b") == 2
     assert "Removed under pack.yaml" in shown
+
+
+@pytest.mark.parametrize(("described", "added", "warnings"), [("big", 3, 0), ("other", 1, 1)])
+def test_added_nodes_have_the_attachment_limits_of_their_model(described, added, warnings):
+    limits = stored("CSINode", described, spec={"drivers": [{"name": DRIVER, "allocatable": {"count": 2}}]})
+    database = workload("StatefulSet", "db", replicas=6, volumeClaimTemplates=[claim("data", "disk")])
+    result = simulate([limits, storage_class("disk"), database], "--add-nodes", "big.json", "-o", "json")
+    assert (json.loads(result.stdout)["addedNodes"], result.stderr.count("no CSINode big")) == (added, warnings)
