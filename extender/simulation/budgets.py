@@ -12,6 +12,8 @@ from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import Objects, StoredObject, rewritten
 from extender.simulation.workload import Share, scaled
 
+_UNSCALABLE = ("Job", "DaemonSet", "Node")
+
 
 class _Spec(schema.Partial, frozen=True):
     selector: schema.LabelSelector | None = None
@@ -39,7 +41,11 @@ class Budget:
         spec, status = given.spec or _Spec(), given.status or _Status()
         with blaming(entry.manifest.origin):
             self._selector = read_selector(spec.selector, "spec.selector")
-        covered = [each for each in members if self.covers(each.pod) and not each.pod.finished]
+        selected = [each for each in members if self.covers(each.pod)]
+        needs_scale = spec.max_unavailable is not None or isinstance(spec.min_available, str)
+        self._failed = needs_scale and any(each.pod.owner and each.pod.owner.kind in _UNSCALABLE for each in selected)
+        """The disruption controller cannot tell how many pods to expect, and so allows nothing."""
+        covered = [each for each in selected if not each.pod.finished]
         bound = [each for each in covered if each.pod.node_name]
         self._unhealthy = {each.pod.uid for each in bound if each.pod.node_name not in nodes or not each.ready}
         self._lets_unhealthy_go = spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
@@ -51,6 +57,8 @@ class Budget:
         blank = status.expected_pods == 0 and not entry.metadata.uid  # as `kubectl create --dry-run` writes it
         if status.disruptions_allowed is not None and not blank:
             self._spare = min(self._spare, status.disruptions_allowed)
+        if self._failed:
+            self._spare = -1
 
     def __str__(self) -> str:
         return f"PodDisruptionBudget {self._entry.namespace}/{self._entry.name}"
@@ -65,7 +73,8 @@ class Budget:
         return self._spare > 0
 
     def count(self, pod: PodInfo, change: int) -> None:
-        self._spare += change * (pod.uid not in self._unhealthy)
+        if not self._failed and pod.uid not in self._unhealthy:
+            self._spare += change
 
     @property
     def manifest(self) -> Manifest:

@@ -298,3 +298,13 @@ def test_a_bare_pods_manifest_leaves_the_dumped_pod_on_its_node(change, caplog):
     outcome = simulate(*ZONED, dumped, pod(**change), drain=["a"])
     assert (outcome.pods, len(outcome.blocked)) == ([], 1)
     assert ["spec.nodeSelector cannot change" in each for each in caplog.messages] == [True] * len(change)
+
+
+@pytest.mark.parametrize(
+    ("spec", "moved"), [({"maxUnavailable": 1}, 0), ({"minAvailable": "50%"}, 0), ({"minAvailable": 1}, 2)]
+)
+@pytest.mark.parametrize(("kind", "phase"), [("Job", "Running"), ("Job", "Succeeded"), ("DaemonSet", "Running")])
+def test_a_budget_that_needs_the_scale_of_a_controller_with_none_allows_nothing(kind, phase, spec, moved):
+    unscalable = pod_of(workload(kind, "web"), "other", "c", phase)
+    outcome = simulate(*ZONED, WEB, *ON_A, unscalable, budget(**spec), drain=["a"])
+    assert (len(outcome.removed), len(outcome.blocked)) == (moved, 2 - moved)
