@@ -50,8 +50,10 @@ _BUILT_IN_GROUPS = (
 )
 """Under `k8s.io`, where custom resources such as a Gateway are too."""
 _CHANGEABLE = ("Node", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job")
+_COUNTED_BY_SPEC = ("PersistentVolumeClaim", "Service")
+_OF_EXPOSED_SERVICES = ("services.loadbalancers", "services.nodeports")
 _HOOKS_OF_AN_INSTALL = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
-_API_PATH = re.compile(r"[a-z][-.a-z0-9]*/v[a-z0-9]+/[A-Za-z0-9]+")
+_API_PATH = re.compile(r"([a-z][-.a-z0-9]*/)?v[a-z0-9]+/[A-Za-z0-9]+")
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
@@ -70,6 +72,14 @@ class _Metadata(schema.Partial, frozen=True):
 
 class _Annotations(schema.Partial, frozen=True):
     hook: str | None = msgspec.field(default=None, name="helm.sh/hook")
+
+
+class _Hard(schema.Partial, frozen=True):
+    hard: Json | None = None
+
+
+class _Quota(schema.Partial, frozen=True):
+    spec: _Hard | None = None
 
 
 class _Object(schema.Partial, frozen=True):
@@ -117,6 +127,9 @@ class Objects:
     ) -> None:
         self.others: list[Manifest] = []
         """Of the further kinds that plugins watch."""
+        self.additions: list[tuple[str, Manifest]] = []
+        """What the files add to the cluster that a quota may count, other than pods. Each with its namespace."""
+        self._dumped: dict[tuple[str, str, str | None], Manifest] = {}
         self._watched, self._namespace = watched, namespace
         self._skipped: dict[tuple[str, str, str | None], list[Manifest]] = defaultdict(list)
         """The versions of each object whose kind makes no pods here."""
@@ -146,6 +159,8 @@ class Objects:
         namespace = "" if KINDS.get(manifest.kind) in _CLUSTER_WIDE else metadata.namespace or self._namespace
         if namespace not in ("", "default") and not (metadata.namespace or metadata.uid):
             manifest = rewritten(manifest, merge_patch(manifest.read(Json), {"metadata": {"namespace": namespace}}))
+        if namespace and manifest.kind != "Pod":
+            self._note_addition(manifest, metadata, namespace)
         if not known:
             self._set_aside(manifest, metadata, namespace)
             return
@@ -169,6 +184,13 @@ class Objects:
             entry.manifest = _applied(entry, earlier)
         entries[namespace, name] = entry
 
+    def _note_addition(self, manifest: Manifest, metadata: _Metadata, namespace: str) -> None:
+        key = manifest.kind, namespace, metadata.name
+        if (dumped := self._dumped.get(key)) is None and metadata.uid:
+            self._dumped[key] = manifest
+        elif dumped is None or (manifest.kind in _COUNTED_BY_SPEC and _changes(manifest, dumped)):
+            self.additions.append((namespace, manifest))
+
     def _set_aside(self, manifest: Manifest, metadata: _Metadata, namespace: str) -> None:
         if manifest.kind in self._watched and manifest.kind not in KINDS:
             self.others.append(manifest)
@@ -179,9 +201,22 @@ class Objects:
         for versions in self._skipped.values():
             first, last = versions[0], versions[-1]
             dumped = has_pods and (first.read(_Object).metadata or _Metadata()).uid  # So are its pods.
-            if not (dumped and is_contained(last.read(Json).get("spec"), first.read(Json).get("spec"))):
+            if not dumped or _changes(last, first):
                 advice = "; to try one run, give its jobTemplate as a Job" * (last.kind == "CronJob")
                 log.warning("%s is skipped: no pods are made for this kind%s", last.origin, advice)
+
+
+def _changes(given: Manifest, stored: Manifest) -> bool:
+    return not is_contained(given.read(Json).get("spec"), stored.read(Json).get("spec"))
+
+
+def may_count(key: str, manifest: Manifest) -> bool:
+    """For a key of a ResourceQuota, such as `services.nodeports` or `count/jobs.batch`."""
+    name = key.rpartition("/")[2]
+    resource = "persistentvolumeclaims" if name == "requests.storage" else name.partition(".")[0]
+    if not Watch(manifest.kind, "v1").path.endswith(f"/{resource}"):
+        return False
+    return name not in _OF_EXPOSED_SERVICES or bool(re.search(rb'"(LoadBalancer|NodePort)"', bytes(manifest.json)))
 
 
 def _file(entry: StoredObject) -> str:
@@ -275,19 +310,28 @@ def generated_names(prefix: str) -> Iterator[str]:
             yield name
 
 
-def read_snapshot(client: ApiClient, watches: Iterable[Watch], files: Iterable[Manifest] = ()) -> Snapshot:
-    """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable.
+def _compared(files: Sequence[Manifest], live: Sequence[Manifest]) -> Iterator[Watch]:
+    """The further kinds that tell whether the files change the cluster. Secrets are not ours to read."""
+    quotas = (each.read(_Quota).spec or _Hard() for each in (*live, *files) if each.kind == "ResourceQuota")
+    keys = {key for quota in quotas for key in quota.hard or ()}
+    for each in files:
+        listable = each.kind not in (*KINDS, "Secret") and _API_PATH.fullmatch(f"{each.api_version}/{each.kind}")
+        if listable and (_may_run_pods(each) or any(may_count(key, each) for key in keys)):
+            yield Watch(each.kind, each.api_version, optional=True)
 
-    The kinds in `files` that make no pods here are listed too, to tell whether the files change those objects.
-    """
+
+def read_snapshot(client: ApiClient, watches: Iterable[Watch], files: Sequence[Manifest] = ()) -> Snapshot:
+    """What a simulation reads, and what the plugins watch. Only nodes and pods are indispensable."""
     manifests: list[Manifest] = []
     missing, unavailable = [], {}
-    skipped = [
-        Watch(each.kind, each.api_version, optional=True)
-        for each in files
-        if each.kind not in KINDS and _API_PATH.fullmatch(f"{each.api_version}/{each.kind}") and _may_run_pods(each)
-    ]
-    for watch in (KINDS | {watch.key: watch for watch in (*skipped, *watches) if watch.kind not in KINDS}).values():
+
+    def wanted() -> Iterator[Watch]:
+        yield from KINDS.values()  # First, since the quotas among them decide what else is needed.
+        yield from {
+            each.key: each for each in (*_compared(files, manifests), *watches) if each.kind not in KINDS
+        }.values()
+
+    for watch in wanted():
         kind = watch.kind
         try:
             items = [item for page in list_pages(client, watch) for item in page.items or ()]

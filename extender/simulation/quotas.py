@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from extender.cluster.manifests import Manifest
 from extender.errors import blaming
 from extender.model import schema
 from extender.model.pod import PodInfo
@@ -15,12 +16,11 @@ from extender.model.quantity import format_amount
 from extender.model.resources import read_requests, read_resources
 from extender.model.selectors import Requirement
 from extender.simulation.initial_state import Member
-from extender.simulation.objects import Objects, StoredObject
+from extender.simulation.objects import Objects, StoredObject, may_count, new_manifest
 
 log = logging.getLogger(__name__)
 
 _ON_PODS = re.compile(r"(count/)?pods|cpu|memory|ephemeral-storage|hugepages-.*|(requests|limits)\.(?!storage$).*")
-_UNCHECKED = re.compile(r".*(requests\.storage|persistentvolumeclaims)|count/.*\.(apps|batch)")
 _COMPUTE = ("cpu", "memory")
 
 
@@ -63,7 +63,7 @@ class _Quota:
                 key: read_resources({_resource(key): hard[key]}, "spec.hard")[_resource(key)]
                 for key in sorted(filter(_ON_PODS.fullmatch, hard))
             }
-        self.unchecked = sorted(filter(_UNCHECKED.fullmatch, hard))
+        self.unchecked = sorted(hard.keys() - self.hard.keys())
         scopes = [*map(_Scope, spec.scopes or ()), *((spec.scope_selector or _ScopeSelector()).match_expressions or ())]
         self.scopes = [Requirement(each.scope_name, each.operator, each.values or ()) for each in scopes]
         self.used: Counter[str] = Counter()
@@ -95,6 +95,9 @@ class Quotas:
         self._by_namespace: dict[str, list[_Quota]] = defaultdict(list)
         for entry in objects.of_kind("ResourceQuota"):
             self._by_namespace[entry.namespace].append(_Quota(entry))
+        self._objects = objects
+        for namespace, manifest in objects.additions:
+            self._warn_if_counted(namespace, manifest, manifest.origin.rpartition(": ")[2])
         self._charged: dict[str, tuple[_Charge, ...]] = {}
         self._refused: dict[tuple[_Charge, ...], deque[Member]] = defaultdict(deque)
         for member in existing:
@@ -105,9 +108,9 @@ class Quotas:
         if member.pod.uid in self._charged:
             return ""
         charges = self._charges(member)
-        for quota in (each.quota for each in charges if each.quota.unchecked):
-            log.warning("%s: only limits on pods are checked, not %s", quota.origin, ", ".join(quota.unchecked))
-            quota.unchecked = []
+        for kind, name in _companions(member) if charges else ():
+            if not self._objects.get(kind, member.pod.namespace, name):
+                self._warn_if_counted(member.pod.namespace, new_manifest(kind, {}, ""), f"{kind} {name}")
         if refusal := _refusal(charges):
             self._refused[charges].append(member)
         else:
@@ -129,6 +132,13 @@ class Quotas:
             if not members:
                 del self._refused[charges]
 
+    def _warn_if_counted(self, namespace: str, added: Manifest, title: str) -> None:
+        for quota in self._by_namespace.get(namespace, ()):
+            if keys := [key for key in quota.unchecked if may_count(key, added)]:
+                doubt = f"only limits on pods are checked, not {', '.join(keys)}, which may count {title}"
+                log.warning("%s: %s", quota.origin, doubt)
+                quota.unchecked = [key for key in quota.unchecked if key not in keys]
+
     def _charge(self, pod: PodInfo, charges: tuple[_Charge, ...]) -> None:
         if charges:
             self._charged[pod.uid] = charges
@@ -149,6 +159,17 @@ class Quotas:
             for quota in quotas
             if all(each.accepts(scopes.get(each.key)) for each in quota.scopes)
         )
+
+
+def _companions(member: Member) -> Iterator[tuple[str, str]]:
+    """The kind and name of what controllers make for a pod, unless it is there."""
+    pod = member.pod
+    maker = pod.owner.kind if pod.owner and member.made else ""
+    if pod.owner and maker == "ReplicaSet":
+        yield maker, pod.owner.name
+    for volume in pod.volumes:
+        if volume.source == "ephemeral" or (volume.is_claim and maker == "StatefulSet"):
+            yield "PersistentVolumeClaim", volume.name
 
 
 def _refusal(charges: Iterable[_Charge]) -> str:

@@ -116,6 +116,15 @@ def test_a_kind_that_makes_no_pods_gets_a_warning_only_if_the_file_changes_the_c
     assert "Database db is skipped" in said
 
 
+def test_what_a_quota_counts_gets_a_warning_only_if_the_cluster_lacks_it(cluster, create):
+    def core(kind, name, **fields):
+        return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": "default"}, **fields}
+
+    create(node("a"), core("ConfigMap", "old"), core("ResourceQuota", "q", spec={"hard": {"configmaps": "9"}}))
+    assert invoke(cluster.kubeconfig, core("ConfigMap", "old")).stderr == ""
+    assert "may count ConfigMap new" in invoke(cluster.kubeconfig, core("ConfigMap", "new")).stderr
+
+
 def test_only_nodes_and_pods_must_be_listable(cluster):
     enough = invoke(lister(cluster, "narrow", ["nodes", "pods"]), node("a"), pod())
     assert enough.exit_code == 0

@@ -4,10 +4,12 @@ import pytest
 
 from extender import InputError
 from extender.testing import node, pod
+from tests.support.storage import claim, storage_class
 from tests.support.workloads import pod_of, revision, simulate, thing, with_metadata, workload
 
 LIMITED = {"containers": [{"name": "c", "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": "1"}}}]}
 OPERATED = {"apiVersion": "db.example.com/v1", "kind": "Database", "metadata": {"name": "db"}, "spec": {"copies": 3}}
+DATABASE = workload("StatefulSet", "db", volumeClaimTemplates=[claim("data", "disk")])
 
 
 def quota(hard, **spec):
@@ -80,7 +82,10 @@ def test_only_the_helm_hooks_of_an_install_make_pods(hook, made, caplog):
             [autoscaler("gone")],
             "HorizontalPodAutoscaler scaler is skipped: no pods are made for Deployment default/gone",
         ),
-        ([quota({"requests.storage": "1Gi", "secrets": 1}), pod()], "are checked, not requests.storage"),
+        (
+            [quota({"requests.storage": "1Gi", "secrets": 1}), DATABASE, storage_class("disk")],
+            "are checked, not requests.storage",
+        ),
         ([workload("Deployment", "web", {"cpu": 20, "node": "a"}, replicas=2)], "web: nodeName overfills a in cpu"),
         ([pod(node="a", resources={"example.com/gpu": 1})], "nodeName overfills a in example.com/gpu"),
         ([OPERATED | {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway"}], "Gateway db is skipped"),
@@ -138,3 +143,39 @@ def test_the_namespace_is_for_objects_that_name_none():
 def test_a_request_above_its_limit_is_refused(manifests, field):
     with pytest.raises(InputError, match=rf"\[0\].resources.requests.{field}: \w+ is above the limit of 1"):
         simulate(node("a"), *manifests)
+
+
+def core(kind, **fields):
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": "x"}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("key", "counted"),
+    [
+        ("requests.storage", claim("x")),
+        ("local.storageclass.storage.k8s.io/persistentvolumeclaims", claim("x")),
+        ("services.loadbalancers", core("Service", spec={"type": "LoadBalancer"})),
+        ("secrets", core("Secret")),
+        ("count/configmaps", core("ConfigMap")),
+        ("count/deployments.apps", workload("Deployment", "x")),
+    ],
+)
+def test_an_unchecked_limit_is_warned_of_only_when_a_file_adds_what_it_counts(key, counted, caplog):
+    cluster = [node("a"), quota({key: 1}), pod()]
+    simulate(*cluster, with_metadata(counted, uid="1"), counted, with_metadata(counted, namespace="other"))
+    simulate(*cluster, core("Service", spec={"type": "ClusterIP"}))
+    assert caplog.messages == []
+    simulate(*cluster, counted)
+    assert [each.endswith(f"not {key}, which may count {counted['kind']} x") for each in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(
+    ("key", "before", "after"),
+    [
+        ("requests.storage", claim("x"), claim("x", size="2Gi")),
+        ("count/replicasets.apps", workload("Deployment", "x"), workload("Deployment", "x", {"cpu": 1})),
+    ],
+)
+def test_an_unchecked_limit_is_warned_of_when_a_change_uses_more(key, before, after, caplog):
+    simulate(node("a"), quota({key: 1}), with_metadata(before, uid="1"), after)
+    assert f"not {key}, which may count" in caplog.text
