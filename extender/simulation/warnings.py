@@ -2,18 +2,19 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 
-from extender.errors import InvalidPod
+from extender.errors import InvalidPod, blaming
 from extender.model import schema
+from extender.model.node import decode_node
 from extender.model.pod import Pod
 from extender.scheduler.unported import unchecked_claims, unported_needs
 from extender.simulation.disruptions import belongs_to_node, evicting_taint
 from extender.simulation.initial_state import InitialState, Member
-from extender.simulation.objects import Objects
+from extender.simulation.objects import Objects, StoredObject
 from extender.simulation.timing import NO_DEADLINES
 from extender.simulation.usage import Usage
 
@@ -41,6 +42,8 @@ class Doubts:
         self._subjects: dict[str, dict[str, None]] = defaultdict(dict)
         self._pinned: dict[str, str] = {}
         """For each node, the last thing that has put a pod there by `nodeName`."""
+        self._earlier = {name: _room(each.replaced) for name, each in state.node_entries.items() if each.replaced}
+        """The room of each node before a file changed it."""
         if not objects.of_kind("Node"):
             log.warning("there are no nodes; add `kubectl get nodes -o yaml` to the files, or pass --kubeconfig")
 
@@ -56,6 +59,9 @@ class Doubts:
         if node := self._nodes.get(pod.node_name):
             if pod.terminating:
                 self.add(f"Pod {pod}", "terminating, and counted as still holding its room")
+            for name in self._usage.overfilled(node) if node.name in self._earlier else ():
+                if node.allocatable.get(name, 0) < self._earlier[node.name].get(name, 0):
+                    self.add(f"Node {node.name}", f"a file leaves it less {name} than its pods request")
             if not member.dumped:
                 self._pinned[node.name] = subject
             if node.name in self._pinned and (over := self._usage.overfilled(node)):
@@ -86,3 +92,8 @@ class Doubts:
             yield from (f"{each.defect}; the term matches no node" for each in pod.required_nodes.terms if each.defect)
         if len(self._profiles) == 1 and pod.scheduler_name not in (*self._profiles, "default-scheduler"):
             yield f"meant for the scheduler {pod.scheduler_name}, but tried with the only profile"
+
+
+def _room(node: StoredObject) -> Mapping[str, int]:
+    with blaming(node.manifest.origin):
+        return decode_node(bytes(node.manifest.json)).allocatable

@@ -179,3 +179,10 @@ def test_an_unchecked_limit_is_warned_of_only_when_a_file_adds_what_it_counts(ke
 def test_an_unchecked_limit_is_warned_of_when_a_change_uses_more(key, before, after, caplog):
     simulate(node("a"), quota({key: 1}), with_metadata(before, uid="1"), after)
     assert f"not {key}, which may count" in caplog.text
+
+
+@pytest.mark.parametrize(("before", "after", "warned"), [(8, 2, True), (8, 6, False), (2, 2, False)])
+def test_a_node_that_a_file_shrinks_below_its_pods_is_warned_of(before, after, warned, caplog):
+    running = [with_metadata(pod(name, node="a", cpu=3, priority=0), uid=name) for name in "xy"]
+    simulate(with_metadata(node("a", cpu=before), uid="1"), *running, node("a", cpu=after))
+    assert caplog.messages == ["Node a: a file leaves it less cpu than its pods request"] * warned
