@@ -110,3 +110,7 @@ def _objects(json: msgspec.Raw, origin: str, implied: _Header, depth: int = 0) -
         yield Manifest(header.api_version or implied.api_version, kind, json, f"{origin}: {kind}{name}")
     else:
         raise InputError(f"{origin}: the object has no kind")
+
+
+def rewritten(manifest: Manifest, raw: Json) -> Manifest:
+    return manifest._replace(json=msgspec.Raw(msgspec.json.encode(raw)))

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from extender.cluster.manifests import Manifest
+from extender.cluster.manifests import Manifest, rewritten
 from extender.errors import blaming
 from extender.model import schema
 from extender.model.pod import PodInfo
 from extender.model.selectors import read_selector
 from extender.simulation.initial_state import InitialState, Member
-from extender.simulation.objects import Objects, StoredObject, rewritten
+from extender.simulation.objects import Objects, StoredObject
 from extender.simulation.workload import Share, scaled
 
 _UNSCALABLE = ("Job", "DaemonSet", "Node")

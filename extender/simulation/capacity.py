@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from extender.cluster.manifests import Json, Manifest, read_manifests
+from extender.cluster.identities import with_metadata
+from extender.cluster.manifests import Json, Manifest, read_manifests, rewritten
 from extender.errors import InputError
 from extender.model import schema
-from extender.simulation.objects import rewritten
 from extender.simulation.result import SimulationResult
 from extender.simulation.simulation import Scenario
 from extender.text import counted, some
@@ -41,7 +41,7 @@ def with_enough_nodes(
 
     def grown(copies: int) -> Scenario:
         added = list(islice(_copies(node, taken), copies))
-        csi_copies = [_renamed(drivers, _name(each)) for each in added] if drivers else []
+        csi_copies = [with_metadata(drivers, name=_name(each)) for each in added] if drivers else []
         return scenario._replace(files=[*scenario.files, *csi_copies], added_nodes=added)
 
     too_few, enough = -1, 0
@@ -98,11 +98,6 @@ def _copies(node: Manifest, taken: set[str]) -> Iterator[Manifest]:
             metadata = {"name": name, "labels": labels | {_HOSTNAME: name}}
             metadata["annotations"] = raw["metadata"].get("annotations") or {}
             yield rewritten(node, raw | {"metadata": metadata, "spec": {"taints": kept}, "status": status})
-
-
-def _renamed(manifest: Manifest, name: str) -> Manifest:
-    raw = manifest.read(Json)
-    return rewritten(manifest, raw | {"metadata": raw["metadata"] | {"name": name}})
 
 
 def _name(node: Manifest) -> str:

@@ -4,11 +4,12 @@ from functools import cached_property
 
 import msgspec
 
+from extender.cluster.identities import suffix_from
 from extender.cluster.manifests import Json, Manifest
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo
 from extender.simulation.initial_state import Member
-from extender.simulation.objects import StoredObject, new_manifest, suffix_from, uid_from
+from extender.simulation.objects import StoredObject, new_manifest, uid_from
 from extender.simulation.workload import Workload, copy_of, owner_reference
 
 _HASH = "pod-template-hash"

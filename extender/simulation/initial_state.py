@@ -8,12 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from extender.cluster.admission import Admission, checked
-from extender.cluster.manifests import Json, Manifest
+from extender.cluster.manifests import Json, Manifest, rewritten
 from extender.errors import InputError, blaming
 from extender.model import schema
 from extender.model.node import Node, decode_node
 from extender.model.pod import Pod, PodInfo, decode_cluster_pod, decode_pod
-from extender.simulation.objects import Objects, StoredObject, rewritten, uid_from
+from extender.simulation.objects import Objects, StoredObject
 from extender.simulation.timing import ANNOTATIONS, Timing, checked_timing
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 
@@ -72,18 +72,12 @@ class InitialState:
         self.later: list[tuple[float, StoredObject]] = []
         """Bare pods that have yet to arrive, with their times. They stay text until then, since a trace is long."""
         self._by_owner: dict[tuple[str, str], dict[str, list[PodInfo]]] = defaultdict(lambda: defaultdict(list))
-        uids: set[str] = set()
         for entry in objects.of_kind("Pod"):
             with blaming(entry.manifest.origin):
-                if entry.metadata.uid in uids:  # The pod was copied from a dump and renamed.
-                    entry.raw["metadata"]["uid"] = uid_from("Pod", entry.namespace, entry.name)
-                    entry.manifest = rewritten(entry.manifest, entry.raw)
                 member = self.member(entry)
                 if not member.dumped:
                     warn_of_unknown_fields(entry.read(Json), "pod", entry.manifest.origin)
                 timing = checked_timing((pod := member.pod).annotations, entry.manifest.origin)
-            if entry.metadata.uid:
-                uids.add(pod.uid)
             if timing.arrives_after and not pod.owner:
                 self.later.append((timing.arrives_after, entry))
             elif not pod.preempted:  # Else its room is promised to a preemptor already.

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import msgspec
 
+from extender.cluster.identities import generated_names
 from extender.errors import InputError
 from extender.model import schema
 from extender.model.pod import PodInfo
 from extender.model.selectors import NOTHING, Selector
 from extender.simulation.initial_state import Member
-from extender.simulation.objects import generated_names
 from extender.simulation.workload import Count, Workload
 
 _INDEX = "batch.kubernetes.io/job-completion-index"

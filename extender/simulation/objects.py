@@ -1,6 +1,5 @@
 """The objects of a simulation by name, where a later one replaces an earlier one as `kubectl apply` would."""
 
-import hashlib
 import logging
 import re
 import uuid
@@ -13,7 +12,8 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from extender.cluster.manifests import Json, Manifest
+from extender.cluster.identities import identified
+from extender.cluster.manifests import Json, Manifest, rewritten
 from extender.cluster.memory import merge_patch
 from extender.errors import ClusterError, InputError, blaming, suggestion
 from extender.kube.client import ApiClient
@@ -54,14 +54,12 @@ _COUNTED_BY_SPEC = ("PersistentVolumeClaim", "Service")
 _OF_EXPOSED_SERVICES = ("services.loadbalancers", "services.nodeports")
 _HOOKS_OF_AN_INSTALL = {"pre-install", "post-install", "pre-upgrade", "post-upgrade"}
 _API_PATH = re.compile(r"([a-z][-.a-z0-9]*/)?v[a-z0-9]+/[A-Za-z0-9]+")
-_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 _FORBIDDEN, _NOT_FOUND = 403, 404
 
 
 class _Metadata(schema.Partial, frozen=True):
     name: str | None = None
-    generate_name: str | None = None
     namespace: str | None = None
     uid: str | None = None
     creation_timestamp: str | None = None
@@ -135,11 +133,9 @@ class Objects:
         """The versions of each object whose kind makes no pods here."""
         self._entries: dict[str, dict[tuple[str, str], StoredObject]] = defaultdict(dict)
         self._positions = count()
-        self._names: dict[tuple[str, str, str], Iterator[str]] = {}
-        for manifests, is_live in ((live, True), (files, False)):
-            for manifest in manifests:
-                with blaming(manifest.origin):
-                    self._add(manifest, is_live)
+        for number, manifest in enumerate(identified([*live, *files])):
+            with blaming(manifest.origin):
+                self._add(manifest, live=number < len(live))
         self._warn_of_skipped(has_pods=bool(live or self._entries["Pod"]))
 
     def of_kind(self, kind: str) -> list[StoredObject]:
@@ -166,14 +162,7 @@ class Objects:
             return
         entries = self._entries[manifest.kind]
         if not (name := metadata.name):
-            if not metadata.generate_name:
-                raise InputError("metadata.name: is missing")
-            prefix = metadata.generate_name
-            names = self._names.setdefault((manifest.kind, namespace, prefix), generated_names(prefix))
-            name = next(each for each in names if (namespace, each) not in entries)
-            named = msgspec.json.decode(manifest.json)
-            named["metadata"]["name"] = name
-            manifest = rewritten(manifest, named)
+            raise InputError("metadata.name: is missing")
         entry = StoredObject(manifest, namespace, name, metadata, next(self._positions), live)
         if earlier := entries.get((namespace, name)):
             if earlier.raw == entry.raw:
@@ -258,10 +247,10 @@ def _misspelt(kind: str) -> str:
 
 
 def _applied(entry: StoredObject, earlier: StoredObject) -> Manifest:
-    """Applying a manifest leaves alone a node's capacity, a Job's progress, a binding, and unset replicas."""
+    """Applying a manifest leaves alone a Job's progress, a binding, and unset replicas."""
     if entry.manifest.kind in ("PersistentVolume", "PersistentVolumeClaim"):
         return rewritten(entry.manifest, merge_patch(earlier.raw, entry.raw))
-    if entry.manifest.kind in ("Node", "Job") and not entry.raw.get("status"):
+    if entry.manifest.kind == "Job" and not entry.raw.get("status"):
         entry.raw["status"] = earlier.raw.get("status")
     spec, before = entry.raw.get("spec"), earlier.raw.get("spec")
     if isinstance(spec, dict) and isinstance(before, dict):
@@ -282,10 +271,6 @@ def _keep_running(pod: StoredObject, dumped: Json) -> None:
             log.warning("%s: spec.%s cannot change, so the pod stays on its node", pod.manifest.origin, key)
 
 
-def rewritten(manifest: Manifest, raw: Json) -> Manifest:
-    return manifest._replace(json=msgspec.Raw(msgspec.json.encode(raw)))
-
-
 def new_manifest(kind: str, raw: Json, origin: str) -> Manifest:
     version = KINDS[kind].group_version
     return Manifest(
@@ -295,19 +280,6 @@ def new_manifest(kind: str, raw: Json, origin: str) -> Manifest:
 
 def uid_from(*parts: object) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, "/".join(map(str, parts))))
-
-
-def suffix_from(seed: bytes, length: int) -> str:
-    """It looks like one of Kubernetes' random suffixes, but is the same in every run."""
-    return "".join(_LETTERS[byte % len(_LETTERS)] for byte in hashlib.sha256(seed).digest()[:length])
-
-
-def generated_names(prefix: str) -> Iterator[str]:
-    given = set()
-    for number in count():
-        if (name := prefix + suffix_from(f"{prefix}{number}".encode(), 5)) not in given:
-            given.add(name)
-            yield name
 
 
 def _compared(files: Sequence[Manifest], live: Sequence[Manifest]) -> Iterator[Watch]:

@@ -53,7 +53,7 @@ class Simulation(Observer):
         files = [*scenario.files, *scenario.added_nodes]
         objects = Objects(scenario.snapshot.manifests, files, {each.kind for each in watches}, scenario.namespace)
         admission = Admission(strict=True)
-        admission.learn(entry.manifest for kind in KINDS for entry in objects.of_kind(kind))
+        admission.learn([entry.manifest for kind in KINDS for entry in objects.of_kind(kind)])
         self._state = state = InitialState(objects, admission)
         original = dict(list(state.nodes.items())[: len(state.nodes) - len(scenario.added_nodes)])
         state.lose(select_nodes("--lose", scenario.lose, original))

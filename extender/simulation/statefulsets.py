@@ -5,11 +5,11 @@ from functools import cached_property
 
 import msgspec
 
+from extender.cluster.identities import suffix_from
 from extender.errors import InputError
 from extender.model.pod import PodInfo
 from extender.model.selectors import int64
 from extender.simulation.initial_state import Member
-from extender.simulation.objects import suffix_from
 from extender.simulation.workload import Workload, copy_of
 
 _HASH = "controller-revision-hash"

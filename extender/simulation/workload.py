@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 import msgspec
 
 from extender.cluster.admission import Admission, checked
+from extender.cluster.identities import generated_names
 from extender.cluster.manifests import Json
 from extender.errors import InputError, blaming
 from extender.model import schema
@@ -17,7 +18,7 @@ from extender.model.pod import Pod, PodInfo, decode_pod
 from extender.model.selectors import Selector, read_selector
 from extender.simulation.changes import same_pod_spec
 from extender.simulation.initial_state import InitialState, Member
-from extender.simulation.objects import KINDS, StoredObject, generated_names, new_manifest, uid_from
+from extender.simulation.objects import KINDS, StoredObject, new_manifest, uid_from
 from extender.simulation.timing import ANNOTATIONS, NO_DEADLINES, checked_timing
 from extender.simulation.unknown_fields import warn_of_unknown_fields
 

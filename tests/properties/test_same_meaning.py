@@ -3,14 +3,15 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extender.testing import Sandbox
+from extender.testing import Sandbox, node, pod
 from tests.properties.corpus import DEFAULT_PLUGINS
 from tests.support.commands import invoke_json
 from tests.support.service import LocalService, write_cluster
-from tests.support.workloads import thing
+from tests.support.workloads import thing, with_metadata
 
 NAMES = ["a", "b", "c"]
 CPU = st.fixed_dictionaries({"cpu": st.sampled_from([1, "1500m", "3"])})
@@ -78,3 +79,22 @@ def test_every_way_in_gives_each_node_the_same_verdict(cluster):
         assert invoke_json("simulate", file, "--store", store)[0] == (len(expected) == len(NAMES))
         explained = invoke_json("explain", "new", "--store", store)[1]
         assert {name: each["reason"] for each in explained["rejections"] for name in each["nodes"]} == expected
+
+
+HALF = pod(node="a", cpu=2, priority=0)
+
+
+@pytest.mark.parametrize(
+    ("others", "fits"),
+    [
+        pytest.param([thing("Node", "a", spec={})], True, id="a node repeated without status"),
+        pytest.param([with_metadata(HALF, name=name, uid="same") for name in "xy"], False, id="a renamed copy"),
+        pytest.param([HALF | {"metadata": {"generateName": "run-"}}] * 2, False, id="generated names"),
+    ],
+)
+def test_every_way_in_tells_objects_apart_alike(others, fits, tmp_path):
+    new = pod(cpu=1) | {"metadata": {"generateName": "new-"}}
+    file = write_cluster(tmp_path / "all.json", [node("a", cpu=4), *others, new])
+    assert bool(Sandbox(file, plugins=["NodeResourcesFit"]).evaluate(pod(cpu=1)).feasible) == fits
+    assert bool(invoke_json("call", "filter", file, "--plugin", "NodeResourcesFit")[1]["rejected"]) != fits
+    assert invoke_json("simulate", file)[0] == (not fits)
