@@ -21,7 +21,7 @@ _LOADING = "loading it failed"
 
 
 class Catalog:
-    """`unavailable` gives, for names that kube-scheduler knows, the reason why they cannot be used here."""
+    """`unavailable` gives, for names that other schedulers know, the reason why they cannot be used here."""
 
     def __init__(self, built_in: Mapping[str, type[Plugin]], unavailable: Mapping[str, str]) -> None:
         self.unavailable = unavailable

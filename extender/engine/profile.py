@@ -80,6 +80,8 @@ class _Builder:
     def build(self, base: Sequence[PluginEntry], added: Sequence[PluginEntry]) -> Profile:
         # Files and modules are loaded first, so that any other entry can name their classes.
         extra = self._named(added)
+        for entry in (entry for each in self._config.points.values() for entry in each.enabled if ":" in entry.name):
+            self._find(entry)
         enabled = {point: self._named(self._ported(point, each.enabled)) for point, each in self._config.points.items()}
         common = self._multi_point(self._named(base), enabled.get(MULTI_POINT, {}), extra)
         entries = {hook: self._at_point(point, common, enabled.get(point, {})) for point, hook in POINTS.items()}

@@ -1,4 +1,4 @@
-"""kube-scheduler's plugins by name: those that are ported, and why the others are not available."""
+"""Upstream's plugins by name: those that are ported, and why the others are not available."""
 
 from extender import Plugin, plugins
 
@@ -29,4 +29,11 @@ BUILT_IN = {plugin.name: plugin for plugin in DEFAULT_WEIGHTS} | {plugins.Cosche
 UNAVAILABLE = dict.fromkeys(
     ("EBSLimits", "GCEPDLimits", "AzureDiskLimits", "CinderLimits", "DynamicResources"),
     "it is not ported to Python, so only kube-scheduler can run it",
+) | dict.fromkeys(
+    (
+        *("CapacityScheduling", "CrossNodePreemption", "PreemptionToleration", "QOSSort", "TopologicalSort"),
+        *("NodeResourcesAllocatable", "NodeResourceTopologyMatch", "NetworkOverhead", "PodState", "SySched"),
+        *("LoadVariationRiskBalancing", "LowRiskOverCommitment", "Peaks", "TargetLoadPacking"),
+    ),
+    "it is not ported to Python, so only the scheduler-plugins project's scheduler can run it",
 )

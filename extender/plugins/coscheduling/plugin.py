@@ -1,8 +1,9 @@
 """Holding a gang's members on their nodes until there are enough."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from cachetools import FIFOCache
 from marshmallow import validate
@@ -25,7 +26,13 @@ from extender.plugins.coscheduling.admission import Admission
 from extender.plugins.coscheduling.gangs import LABELS, POD_GROUPS, Gang, Spec, gang_of, spec_of
 from extender.plugins.hints import own_change
 
+log = logging.getLogger(__name__)
+
 _MOST_REMEMBERED_GANGS = 1000
+_RETIRED_ARGUMENTS = (
+    *("deniedPGExpirationTimeSeconds", "podGroupExpirationTimeSeconds", "podGroupGCIntervalSeconds"),
+    *("kubeConfigPath", "kubeMaster"),
+)
 
 
 @dataclass(eq=False)
@@ -55,6 +62,12 @@ class Coscheduling(Plugin):
     pod_group_backoff_seconds: Annotated[float, validate.Range(0, 900)] = 0
     # scheduler-plugins' profiles may set this. A gang that cannot fit holds no nodes here, so it decides nothing.
     pod_group_reject_percentage: Annotated[int, validate.Range(0, 100)] = 10
+
+    @classmethod
+    def from_args(cls, args: Mapping[str, Any]) -> Self:
+        for key in filter(args.__contains__, _RETIRED_ARGUMENTS):
+            log.warning("%s's argument %s is skipped: only old versions of scheduler-plugins use it", cls.name, key)
+        return super().from_args({key: value for key, value in args.items() if key not in _RETIRED_ARGUMENTS})
 
     def start(self, handle: Handle) -> None:
         self._admission = Admission(handle, self._gathering_now, self._send_back, self.pod_group_backoff_seconds)
