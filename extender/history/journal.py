@@ -10,6 +10,7 @@ from collections.abc import Container
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 import msgspec
 import zstandard
@@ -86,7 +87,7 @@ class Journal:
         self._engine = engine
         self._log = call_log
         self._reader = VersionReader(call_log.path)
-        self._watches = {kind: each for kind, each in engine.cache.needs.watches.items() if each.path != _SECRETS}
+        self._watches = {kind: each for kind, each in engine.cache.needs.watches.items() if _resource(each) != _SECRETS}
         if len(self._watches) < len(engine.cache.needs.watches):
             log.warning("Secrets are never recorded, so a replay will show the plugins none")
         self._compressor = zstandard.ZstdCompressor(level=1)
@@ -175,7 +176,7 @@ class Journal:
             key += f"/{names.uid}"
             self._met.pop(names.uid or "", None)
             self._foreseen.pop(names.uid or "", None)
-        form = watch.fields if watch.path == _CONFIG_MAPS else ""
+        form = _kept_fields(watch) or ""
         version = f"{names.uid} {names.resource_version} {self._log.redacting} {watch.group_version} {form}"
         return key, int.from_bytes(hashlib.blake2b(version.encode(), digest_size=6).digest())
 
@@ -237,9 +238,9 @@ class Journal:
         first = run = self._tick()
         if self._spans:
             self._spans[-1], run = self._spans[-1]._replace(last=first - 1), self._spans[-1].run
-        kinds, forbidden = (
-            " ".join(sorted(each)) for each in (self._watches.keys() - self._forbidden, self._forbidden)
-        )
+        recorded = self._watches.keys() - self._forbidden
+        recorded.update(filter(None, map(scope_of, self._watches.values())))
+        kinds, forbidden = (" ".join(sorted(each)) for each in (recorded, self._forbidden))
         self._spans.append(Span(first, CURRENT, run, stale, kinds, forbidden))
         return first
 
@@ -357,13 +358,31 @@ class Journal:
         return self._log.journaling
 
 
+def scope_of(watch: Watch) -> str:
+    """A word among a span's kinds that says how the watch is limited; empty if it is not."""
+    limits = dict(
+        zip(("namespace", "name", "selector", "fields"), (*watch.limits, ",".join(_kept_fields(watch))), strict=True)
+    )
+    query = urlencode({key: value for key, value in limits.items() if value})
+    return query and f"{watch.key}?{query}"
+
+
+def _resource(watch: Watch) -> str:
+    return msgspec.structs.replace(watch, namespace="").path
+
+
+def _kept_fields(watch: Watch) -> tuple[str, ...]:
+    """Empty for all. A ConfigMap can hold secrets in the data that no plugin reads."""
+    return watch.fields if watch.fields and _resource(watch) == _CONFIG_MAPS else ()
+
+
 def _as_recorded(watch: Watch, json: bytes) -> bytes:
     """With its kind, which the items of a list lack, and without managedFields, which is half of a pod."""
     fields = _FIELDS.decode(json)
     metadata = _FIELDS.decode(fields["metadata"])
     metadata.pop("managedFields", None)
     kept: dict[str, object] = {**fields, "metadata": metadata}
-    if watch.path == _CONFIG_MAPS and watch.fields:
+    if _kept_fields(watch):
         watched = dict(decode_object(json, watch).raw)
         metadata.pop("annotations", None)  # One may be a copy of the data.
         kept = watched | {"metadata": metadata | watched.get("metadata", {})}

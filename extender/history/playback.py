@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Hashable, Mapping
 from typing import Any
+from urllib.parse import unquote_plus
 
 import msgspec
 
@@ -11,6 +12,7 @@ from extender.cluster.memory import MemoryCluster
 from extender.engine.engine import Engine
 from extender.errors import ClusterError, InputError
 from extender.framework.records import ClusterRecord
+from extender.history.journal import scope_of
 from extender.history.reader import History, NoHistory
 from extender.model import schema
 from extender.model.objects import KubeObject
@@ -55,6 +57,7 @@ class Playback:
         self._engine = engine
         self._cache = engine.cache
         self._history = history
+        self._recorded = frozenset[str]()
 
     def switch(self, history: History) -> None:
         """To another replica's. The next state is loaded whole."""
@@ -85,7 +88,7 @@ class Playback:
     def _advance(self, position: int) -> bool:
         try:
             for change in self._history.changes(self.position, position) if position != self.position else ():
-                for kind, item in self._decode(msgspec.json.encode(change.object)):
+                for kind, item in self._decode(change.kind, msgspec.json.encode(change.object)):
                     if change.deleted:
                         self._cache.remove(kind, key_of(item))
                     else:
@@ -96,21 +99,26 @@ class Playback:
 
     def _load(self, position: int) -> None:
         needs = self._cache.needs
-        unrecorded = needs.watches.keys() - self._history.kinds(position)
+        recorded = self._recorded = self._history.kinds(position)
+        unrecorded = needs.watches.keys() - recorded
         self._cache.unavailable.clear()
         self._cache.unavailable.update({kind: f"{kind} objects were not recorded" for kind in unrecorded})
         if lacking := unrecorded - needs.optional:
             log.warning("these kinds were not recorded, so the plugins see none: %s", ", ".join(sorted(lacking)))
+        for scope in recorded - set(map(scope_of, needs.watches.values())):
+            if "?" in scope and scope.partition("?")[0] in needs.watches:
+                log.warning("only %s was recorded, so the plugins may not see all that they watch", unquote_plus(scope))
         gone: dict[str, set[Hashable]] = {kind: self._cache.keys(kind) for kind in needs.watches}
-        for json in self._history.manifests(position):
-            for kind, item in self._decode(json):
+        for version in self._history.objects(position):
+            for kind, item in self._decode(*version):
                 gone[kind].discard(key_of(item))
                 self._cache.put(kind, item)
         for kind, keys in gone.items():
             for key in keys:
                 self._cache.remove(kind, key)
 
-    def _decode(self, json: bytes) -> list[tuple[str, Item]]:
+    def _decode(self, recorded_as: str, json: bytes) -> list[tuple[str, Item]]:
+        """A watch that was recorded follows its own changes alone. A new one makes do with the others of its kind."""
         given = schema.decode(json, _Type)
-        watches = self._cache.needs.watching(given.api_version, given.kind)
-        return [(each.key, self._cache.decode(each.key, json)) for each in watches]
+        keys = (each.key for each in self._cache.needs.watching(given.api_version, given.kind))
+        return [(key, self._cache.decode(key, json)) for key in keys if key == recorded_as or key not in self._recorded]

@@ -28,6 +28,8 @@ class Change:
     position: int
     time: float
     deleted: bool
+    kind: str
+    """The key of the watch that saw it, which may be an alias."""
     object: Json
 
 
@@ -81,11 +83,20 @@ class History:
         return frozenset(self._span(position).kinds.split())
 
     def manifests(self, position: int) -> Iterator[bytes]:
-        """The JSON of each object at a position, with only a few in memory at a time."""
+        """The JSON of each object at a position, once, even if several watches hold it."""
+        seen = set()
+        for kind, json in self.objects(position):
+            if kind == "Pod" or hash(json) not in seen:
+                yield json
+            if kind != "Pod":
+                seen.add(hash(json))
+
+    def objects(self, position: int) -> Iterator[tuple[str, bytes]]:
+        """What each watch holds at a position, with only a few objects in memory at a time."""
         if forbidden := self._span(position).forbidden:
             log.warning("the API server forbade reading these kinds, so they are not on record: %s", forbidden)
         for version in self._log.versions(position, position):
-            yield self._log.unpacked(version.object)
+            yield version.kind, self._log.unpacked(version.object)
         self._span(position)  # It may have been pruned meanwhile.
 
     def changes(self, after: int, until: int) -> Iterator[Change]:
@@ -94,16 +105,17 @@ class History:
             raise NoHistory("the cluster's changes cannot be read backwards")
         if (earlier := self._span(after)).run != (later := self._span(until)).run:
             raise NoHistory(_gap(earlier.last, later.first))
-        query = f"""SELECT position, until = position, CASE WHEN until = position THEN (SELECT object FROM versions
+        query = f"""SELECT position, kind, until = position,
+            CASE WHEN until = position THEN (SELECT object FROM versions
                 WHERE until = this.position AND kind = this.kind AND key = this.key AND position < until)
             ELSE object END
             FROM versions AS this WHERE position > ? AND position <= ? ORDER BY position LIMIT {_PAGE}"""
         while after < until:
             rows = self._log.rows(query, (after, until))
             self._span(after)
-            for position, deleted, data in rows:
+            for position, kind, deleted, data in rows:
                 if data:
-                    yield Change(position, position / PER_SECOND, bool(deleted), self._decoded(data))
+                    yield Change(position, position / PER_SECOND, bool(deleted), kind, self._decoded(data))
             after = rows[-1][0] if len(rows) == _PAGE else until
 
     def _decoded(self, data: bytes) -> Json:

@@ -241,3 +241,35 @@ def test_a_plugin_that_remembers_its_reservations_replays_a_burst_clean_with_and
     until(lambda: len(partner.server.calls(verb="bind")) >= 24, "the burst")
     for flags in ((), ("--bind",)):
         assert invoke_json("replay", "--store", partner.server.store, "--plugin", GPU_SHARE, *flags)[1]["changes"] == []
+
+
+BANNING = """
+from extender import Plugin, Selector, Status, Watch
+
+class Mine(Plugin):
+    watches = [Watch("ConfigMap", selector=Selector.of({"list": "bad"}), alias="Banned"), Watch("ConfigMap")]
+
+    def score(self, cycle, node):
+        return 10 * len(cycle.cluster.objects("Banned")) + len(cycle.cluster.objects("ConfigMap", "default"))
+"""
+
+
+def test_each_watch_of_a_kind_replays_its_own_objects_and_other_limits_get_a_warning(partner):
+    plane = partner.plane
+    config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "listed", "namespace": "default"}}
+    plane.create(*NODES, config)
+    partner.callback(plane.delete, config)
+    partner.serve("--record-cluster", source=BANNING)
+    partner.start_scheduler(verbs="filter prioritize bind")
+    for number in range(8):
+        plane.patch(config, {"metadata": {"labels": {"list": ("good", "bad")[number % 2]}}})
+        plane.create(pod(f"pod-{number}"))
+        plane.node_of(f"pod-{number}")
+    status, report = replayed(partner, source=BANNING)
+    assert (status, report["changes"]) == (0, [])
+    snapshot = json.loads(invoke("snapshot", "--store", partner.server.store).stdout)
+    assert [each["metadata"]["name"] for each in snapshot["items"]].count("listed") == 1
+
+    (other := partner.folder / "other.py").write_text(BANNING.replace('"bad"', '"worse"'))
+    said = invoke("replay", "--store", partner.server.store, "--plugin", f"{other}:Mine").stderr
+    assert "only Banned?selector=list in (bad) was recorded" in said

@@ -218,11 +218,19 @@ class ReadsSecrets(Plugin):
         return None
 
 
+class ReadsOneNamespace(ReadsSecrets):
+    watches = (
+        Watch("Secret", "v1", namespace="default"),
+        Watch("ConfigMap", fields=("data.shown",), namespace="default"),
+    )
+
+
 @pytest.mark.parametrize(
     ("settings", "kept"),
     [
         ({}, set()),
         ({"plugins": [ReadsSecrets]}, {"in-watched-data"}),
+        ({"plugins": [ReadsOneNamespace]}, {"in-watched-data"}),
         ({"plugins": [ReadsSecrets], "redact": False}, {"in-watched-data", "in-env"}),
     ],
 )
