@@ -1,6 +1,6 @@
 """What shows only across a pod's filter calls: a choice that is overruled, and retries that never pause."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +12,8 @@ from extender.wire.outcome import CallOutcome
 
 # With its default backoff, kube-scheduler tries a pod four times in this long.
 _SPIN_ATTEMPTS, _SPIN_SECONDS = 15, 10
+_SHUFFLED = "listed nodes under FailedNodes", "finds no victim on such nodes, says so on the pod in a varying order"
+_REWORDED = "gave reasons that varied", "writes each new message on the pod"
 
 
 class Sign(NamedTuple):
@@ -30,6 +32,8 @@ class _Pod:
     """This attempt's calls that listed nodes under FailedNodes."""
     curable_nodes: int = 0
     progress: int = -1
+    summary: int = 0
+    """A hash of how many nodes gave each reason."""
     retries: deque[float] = field(default_factory=lambda: deque(maxlen=_SPIN_ATTEMPTS))
 
 
@@ -59,17 +63,18 @@ class Attempts:
             yield Sign(
                 call, "stranded-pod", f"it rejected the node that kube-extender chose, and never saw {others} that fit"
             )
-        yield from self._spinning(pod, call.time)
+        yield from self._spinning(pod, call, Counter(each.reason for each in got.rejected.values()))
 
-    def _spinning(self, pod: _Pod, time: float) -> Iterator[Sign]:
-        # The pod's message has a line for each such node, and it takes two for their order to vary.
-        if pod.curable_nodes > 1 and pod.progress == self._progress:
-            pod.retries.append(time)
-            if len(pod.retries) == _SPIN_ATTEMPTS and (seconds := time - pod.retries[0]) <= _SPIN_SECONDS:
+    def _spinning(self, pod: _Pod, last: Call, reasons: Counter[str]) -> Iterator[Sign]:
+        # The pod's message has a line for each curable node, and it takes two for their order to vary.
+        shuffled, summary = pod.curable_nodes > 1, hash(frozenset(reasons.items()))
+        if (shuffled or summary != pod.summary) and pod.progress == self._progress:
+            pod.retries.append(last.time)
+            if len(pod.retries) == _SPIN_ATTEMPTS and (seconds := last.time - pod.retries[0]) <= _SPIN_SECONDS:
+                deed, effect = _SHUFFLED if shuffled else _REWORDED
                 text = (
-                    f"it listed nodes under FailedNodes for a pod that was tried {_SPIN_ATTEMPTS} times in "
-                    f"{seconds:.1f} s while no other pod found a node. kube-scheduler finds no victim on such nodes, "
-                    "says so on the pod in a varying order, and takes that change as a reason to try again"
+                    f"it {deed} for a pod that was tried {_SPIN_ATTEMPTS} times in {seconds:.1f} s while no other pod "
+                    f"found a node. kube-scheduler {effect}, and takes that change as a reason to try again"
                 )
-                yield from (Sign(call, "spinning", text) for call in pod.curable)
-        pod.progress = self._progress
+                yield from (Sign(call, "spinning", text) for call in (pod.curable if shuffled else [last]))
+        pod.progress, pod.summary = self._progress, summary

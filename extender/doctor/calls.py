@@ -35,7 +35,8 @@ _FIXES = {
     "near-timeout": _SPEED_UP,
     "timeout": _SPEED_UP,
     "stranded-pod": MOVE_LAST,
-    "spinning": "List the nodes under FailedAndUnresolvableNodes. `serve` does so on a live cluster, unless --no-wake.",
+    "spinning": "List the nodes under FailedAndUnresolvableNodes, with reasons that stay the same. "
+    "`serve` does so on a live cluster, unless --no-wake.",
     "other-config": "Restart kube-scheduler with this config, or check the one that it runs with.",
 }
 _FIXES_FOR_FAILURES = {
@@ -100,8 +101,8 @@ class Symptoms:
 
     def _of_reply(self, call: Call, got: CallOutcome) -> Iterator[tuple[_Kind, str]]:
         for code, text, harmful in got.warnings:
-            # The plugins' scale goes past 10 only if --max-score says so.
-            if (code, self._name) != ("score-range", EXTENDER_NAME):
+            # The plugins' scale goes past 10 only if --max-score says so, and the victims that they add are real.
+            if self._name != EXTENDER_NAME or code not in ("score-range", "unknown-victim"):
                 yield _Kind(call.verb, code, Severity.ERROR if harmful else Severity.WARNING, _FIXES[code]), text
         if not got.failure:
             return

@@ -1,5 +1,6 @@
 """What plugins can do."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ from extender.model.pod import Pod, PodInfo
 
 if TYPE_CHECKING:
     from extender.engine.engine import Engine
+
+log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
@@ -71,6 +74,8 @@ class EngineHandle:
 
     def evict(self, pod: PodInfo, *, preempted_by: Pod | None = None) -> None:
         if preempted_by is None:
+            if (call := self._engine.guard.current) and call.hook == "post_filter":
+                log.warning("plugin %s evicts without `preempted_by`, so nothing checks its victims", call.plugin)
             self._engine.backend.evict(pod)
         else:
             self._engine.preemptions.begin(pod, preempted_by)

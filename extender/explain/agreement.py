@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from extender.explain.model import Explanation
-from extender.model.pod import Pod
 from extender.text import number, shortened, some
 
 _FIT_ERROR = re.compile(
@@ -14,12 +13,6 @@ _FIT_ERROR = re.compile(
 )
 _TAINT = re.compile(r"(?<=had untolerated taint) \{.*\}")
 _CAUSES = "Its configuration may differ, a plugin or an extender that we do not run may count"
-
-
-def condition_of(pod: Pod | None) -> str:
-    """The message of `PodScheduled`, while that is false."""
-    conditions = pod.raw["status"]["conditions"] if pod and pod.failed_scheduling else ()
-    return next((str(each.get("message", "")) for each in conditions if each.get("type") == "PodScheduled"), "")
 
 
 def reasons_in(message: str) -> dict[str, int]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from extender.explain import events
-from extender.explain.agreement import condition_of, disagreements, reasons_in
+from extender.explain.agreement import disagreements, reasons_in
 from extender.explain.calls import RecordedCall
 from extender.explain.funnel import Funnel
 from extender.explain.model import AttemptSummary, Conclusion, Ending, Explanation, NodeResult, Reconstruction
@@ -13,7 +13,8 @@ from extender.explain.ranking import Ranking
 from extender.explain.reconstruction import Rerun
 from extender.explain.verdict import verdict_of, verdict_without_calls, winner_of
 from extender.framework.records import Note, SchedulerRecord
-from extender.model.pod import Pod
+from extender.model.pod import Pod, condition_of
+from extender.text import shortened
 
 
 def explain_without_calls(rerun: Rerun, real: Pod) -> Explanation:
@@ -34,6 +35,8 @@ def explain_attempt(
         summary.verdict = verdict_without_calls(real, funnel)
     elif real and real.node_name and summary.verdict.outcome == "passed":
         summary.verdict = Conclusion("bound", real.node_name, f"was bound to {real.node_name}, with no bind call.")
+    elif real and summary.verdict.outcome == "chosen" and summary.verdict.node == real.node_name:
+        summary.verdict = Conclusion("bound", real.node_name, f"was bound to {real.node_name}.")
     elif (fuller := verdict_of(steps, funnel)).outcome == summary.verdict.outcome:
         summary.verdict = fuller
     own = unseen.scores if unseen and not any(step.decides for step in steps) else None
@@ -68,6 +71,8 @@ def explain_attempt(
         found.winner = winner_of(found)
     if rerun and real and not real.node_name:
         say_waiting(found, rerun.waiting)
+    if summary.verdict.outcome == "chosen" and (condition := condition_of(real)):
+        found.warnings.append(f'The pod is not bound, and its scheduler last said: "{shortened(condition, 400)}"')
     if real and real.node_name not in ("", summary.verdict.node):
         found.warnings.append(f"The pod has since been bound to {real.node_name}, with no call on record.")
     return found

@@ -6,7 +6,6 @@ from typing import Protocol
 
 from extender import assembly
 from extender.errors import InputError
-from extender.explain.agreement import condition_of
 from extender.explain.attempt import explain_without_calls
 from extender.explain.calls import RecordedCall
 from extender.explain.funnel import Funnel
@@ -18,7 +17,7 @@ from extender.framework.records import ClusterRecord
 from extender.history.lookup import last_pending, last_version
 from extender.history.playback import Playback, RecordedCluster
 from extender.history.reader import History, NoHistory
-from extender.model.pod import Pod, PodInfo, decode_pod
+from extender.model.pod import Pod, PodInfo, condition_of, decode_pod
 from extender.recording.calllog.reader import CallReader
 from extender.recording.calllog.versions import CURRENT, PER_SECOND, VersionReader
 from extender.wire.requests import RequestReader

@@ -1,13 +1,12 @@
 """The sentences about an attempt: how it ended, and why not some other node."""
 
 from extender.errors import suggestion
-from extender.explain.agreement import condition_of
 from extender.explain.calls import RecordedCall
 from extender.explain.events import candidates
 from extender.explain.funnel import Funnel
 from extender.explain.model import Conclusion, Decision, Explanation, NodeAnswer, NodeResult, Winner
 from extender.framework.records import HookRecord, PostFilterRecord, SchedulerRecord
-from extender.model.pod import Pod
+from extender.model.pod import Pod, condition_of
 from extender.text import counted, number, shortened, some
 
 _MOST_REASONS = 2

@@ -178,6 +178,12 @@ def decode_cluster_pod(json: bytes | msgspec.Raw, annotations: Collection[str]) 
     return _whole(part, bytes(json))
 
 
+def condition_of(pod: Pod | None) -> str:
+    """The message of `PodScheduled`, while that is false."""
+    conditions = pod.raw["status"]["conditions"] if pod and pod.failed_scheduling else ()
+    return next((str(each.get("message", "")) for each in conditions if each.get("type") == "PodScheduled"), "")
+
+
 def derived_uid(namespace: str, name: str) -> str:
     """The UID of a hand-written pod that has none."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"pod:{namespace}/{name}"))

@@ -11,7 +11,7 @@ from extender.cluster.pods import Assumption
 from extender.engine.engine import Engine
 from extender.errors import InputError
 from extender.framework.records import DecisionRecord, Selection
-from extender.model.pod import Pod
+from extender.model.pod import Pod, condition_of
 from extender.recording.calllog.reader import CallReader
 from extender.scheduler.unported import unported_need
 from extender.webhook.inflight import version_of
@@ -126,9 +126,4 @@ class Assumptions:
 
 def _has_failed_since(sent: Pod, pod: Pod) -> bool:
     """An earlier attempt's condition stays on the pod, and the watch can lag."""
-    return pod.failed_scheduling and version_of(pod) > version_of(sent) and _failure(pod) != _failure(sent)
-
-
-def _failure(pod: Pod) -> list[object]:
-    conditions = (pod.raw.get("status") or {}).get("conditions") or ()
-    return [each.get("message") for each in conditions if each.get("type") == "PodScheduled"]
+    return pod.failed_scheduling and version_of(pod) > version_of(sent) and condition_of(pod) != condition_of(sent)

@@ -5,12 +5,15 @@ attempt has ended with no nomination of kube-scheduler's.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from extender.engine import steps
 from extender.engine.engine import Engine
 from extender.engine.filtering import PostFiltered
+from extender.engine.guard import AttemptError
 from extender.errors import ClusterError
 from extender.kube.events import NOT_FOUND
 from extender.kube.status import StatusWriter
@@ -20,6 +23,9 @@ NOMINATED = "kube-extender/nominated"
 """`NODE/UID`. kube-scheduler clears `nominatedNodeName` after any error, and so whenever we restart."""
 PLAN_SECONDS = 1.5
 _MOST_WRITES = 4
+_REVIEW_SECONDS = 4.0
+_MOST_IDLE_REVIEWS = 3
+"""Together longer than kube-scheduler's backoff."""
 
 
 @dataclass(eq=False)
@@ -75,9 +81,33 @@ class Preemptor:
         elif after.nominated == "" and plan:
             self._give_up(plan)
         elif after.nominated and (after.victims or not plan or plan.node_name != after.nominated):
-            self._plans[pod.uid] = _Plan(pod, after.nominated, after.victims)
-            self._engine.nominator.nominate(pod, after.nominated)
+            self._adopt(_Plan(pod, after.nominated, after.victims))
             self._carry_out_soon(pod.uid)
+
+    def _adopt(self, plan: _Plan) -> None:
+        self._plans[plan.pod.uid] = plan
+        self._engine.nominator.nominate(plan.pod, plan.node_name)
+        self._engine.clock.call_later(_REVIEW_SECONDS, partial(self._review, plan, 0))
+
+    def _review(self, plan: _Plan, idle: int) -> None:
+        """If kube-scheduler's own filters come to reject the node, it clears the nomination, and no call tells us."""
+        with self._engine.cache.lock:
+            if self._plans.get(plan.pod.uid) is not plan:
+                return
+            if (idle := idle + 1 if self._is_unclaimed(plan) else 0) > _MOST_IDLE_REVIEWS:
+                self._give_up(plan)
+            else:
+                self._engine.clock.call_later(_REVIEW_SECONDS, partial(self._review, plan, idle))
+
+    def _is_unclaimed(self, plan: _Plan) -> bool:
+        """Whether the room is ready, or the node gone, while the pod is no longer nominated there."""
+        engine, pod = self._engine, self._engine.cache.pods.pending.get(plan.pod.uid)
+        if pod is None or pod.nominated_node_name == plan.node_name or pod.uid in engine.cache.pods.placed:
+            return False
+        with suppress(AttemptError):
+            nodes = engine.cache.view.select([plan.node_name])
+            return len(steps.filter_nodes(engine.new_cycle(pod), nodes, post_filter=False).feasible) == len(nodes)
+        return False
 
     def _carry_out_soon(self, uid: str) -> None:
         if uid not in self._due:
@@ -140,5 +170,4 @@ class Preemptor:
         elif old is None and new.uid not in self._plans:
             node_name, _, uid = new.annotations.get(NOMINATED, "").partition("/")
             if uid == new.uid:  # And not a copy of that pod's manifest.
-                self._plans[uid] = _Plan(new, node_name, writes=1)
-                self._engine.nominator.nominate(new, node_name)
+                self._adopt(_Plan(new, node_name, writes=1))

@@ -28,11 +28,14 @@ from extender.framework.records import (
     Selection,
     Verdict,
 )
-from extender.framework.status import Status
+from extender.framework.status import Code, Status
 from extender.kube.live import LiveCluster
 from extender.kube.status import StatusWriter
 from extender.model.node import Node
-from extender.model.pod import Pod
+from extender.model.pod import Pod, PodInfo
+from extender.plugins import DefaultPreemption
+from extender.plugins.defaultpreemption.budgets import Budgets
+from extender.plugins.defaultpreemption.victims import UNSEEN_AFFINITY, select_victims
 from extender.recording.calllog.reader import CallReader
 from extender.recording.recorder import CallRecorder, Recording
 from extender.webhook.assumptions import Assumptions
@@ -40,6 +43,7 @@ from extender.webhook.attempts import Attempts
 from extender.webhook.binder import Binder
 from extender.webhook.inflight import InFlight
 from extender.webhook.preemptor import Preemptor
+from extender.webhook.reasons import SteadyReasons
 from extender.webhook.waker import Waker
 from extender.wire import replies
 from extender.wire.protocol import EXTENDER_NAME, MAX_EXTENDER_SCORE, Failure, Reply, error_reply
@@ -92,6 +96,7 @@ class Webhook:
         self._preemptor = Preemptor(engine, self.writer) if self.writer else None
         self._stock = stock
         self._waker: Waker | None = None
+        self._steady = SteadyReasons(engine.clock)
         self._binder = Binder(engine, self._attempts, self.inflight, self._assumptions)
         reader = RequestReader()
         self._verbs: dict[str, tuple[Callable[[bytes], Any], Callable[[Any, CallRecorder], bytes]]] = {
@@ -162,6 +167,8 @@ class Webhook:
             # and retries for each new message. But it keeps a nomination only while that node is resolvable.
             kept = {making_room: failed.pop(making_room)} if making_room in failed else {}
             failed, unresolvable = kept, unresolvable | failed
+            if not len(filtered.feasible):
+                unresolvable = self._steady.of(pod.uid, unresolvable)
         passed = [chosen] if chosen else replies.passed_nodes(filtered.record)
         if args.nodes is None:
             return replies.names_reply(passed, failed, unresolvable)
@@ -185,10 +192,15 @@ class Webhook:
                 self._assumptions.end(pod.uid)
             if self._preemptor:
                 self._preemptor.begin_attempt(pod)
-            cycle = engine.new_cycle(pod, record)
+            cycle = self._new_cycle(pod, record)
             engine.backend.meet(pod)
         if self._assumptions:
             record(DecisionRecord(cycle.profile.bind_hooks))
+        return cycle
+
+    def _new_cycle(self, pod: Pod, record: Recorder) -> ActiveCycle:
+        cycle = self._engine.new_cycle(pod, record)
+        cycle.state.write(UNSEEN_AFFINITY, True)
         return cycle
 
     def _choose(self, cycle: ActiveCycle, feasible: Nodes) -> str:
@@ -237,7 +249,7 @@ class Webhook:
         return replies.prioritize_reply(args.names, scores.tolist())
 
     def _preempt(self, args: ExtenderPreemptionArgs, record: CallRecorder) -> bytes:
-        cycle = self._engine.new_cycle(args.pod, record)
+        cycle = self._new_cycle(args.pod, record)
         with self._engine.locked(args.pod):
             record.mark()
             self._candidates([], [])
@@ -246,8 +258,8 @@ class Webhook:
                 for name in args.victims:
                     record(HookRecord("preempt", EXTENDER_NAME, _MAKING_ROOM, [name]))
                 return replies.preempt_reply({})
-            kept = {name: victims for name, victims in args.victims.items() if self._would_help(cycle, name, victims)}
-        return replies.preempt_reply(kept)
+            reviewed = {name: self._enough_victims(cycle, name, victims) for name, victims in args.victims.items()}
+        return replies.preempt_reply({name: victims for name, victims in reviewed.items() if victims})
 
     def _bind(self, args: ExtenderBindingArgs, record: CallRecorder) -> bytes:
         if self._unscored > _MOST_UNSCORED:
@@ -255,7 +267,8 @@ class Webhook:
         self._binder.bind(args, record)
         return error_reply("")
 
-    def _would_help(self, cycle: ActiveCycle, node_name: str, victims: Victims) -> bool:
+    def _enough_victims(self, cycle: ActiveCycle, node_name: str, victims: Victims) -> Victims | None:
+        """kube-scheduler's own, and with DefaultPreemption any more that our filters need. None drops the node."""
         if (node := cycle.cluster.node(node_name)) is None:
             # With no cluster, the full nodes are never sent to us. That alone must not switch preemption off.
             indifferent = not self._engine.backend.has_nodes and not _has_a_say(cycle)
@@ -264,8 +277,21 @@ class Webhook:
             placed = self._engine.cache.pods.placed
             pods = victims.pods if victims.pods is not None else [placed[uid] for uid in victims.uids if uid in placed]
             verdict = steps.check_victims(cycle, node, pods)
+            if verdict.status.code == Code.UNSCHEDULABLE and (more := self._with_more_victims(cycle, node, pods)):
+                victims, verdict = more, Verdict("", SUCCESS)
         cycle.record(HookRecord("preempt", verdict.plugin, verdict.status, [node_name]))
-        return verdict.status.is_success
+        return victims if verdict.status.is_success else None
+
+    def _with_more_victims(self, cycle: ActiveCycle, node: Node, given: Sequence[PodInfo]) -> Victims | None:
+        """No filter call comes for a node that is full, so post_filter never sees it."""
+        if not any(isinstance(plugin, DefaultPreemption) for plugin in cycle.profile.at["post_filter"]):
+            return None
+        uids = {pod.uid for pod in given}
+        lower = [pod for pod in node.pods if pod.priority < cycle.pod.priority and pod.uid not in uids]
+        found = select_victims(self._engine.handle, cycle, node, lower, Budgets(cycle.cluster), given)
+        if isinstance(found, Status):
+            return None
+        return Victims([pod.uid for pod in found.victims], None, found.cost.budget_violations)
 
     def _candidates(self, names: list[str], sent: Sequence[Node]) -> tuple[Nodes, Mask]:
         """The nodes that the cache knows, and which of the names they are."""

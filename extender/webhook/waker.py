@@ -26,7 +26,7 @@ from extender.framework.nodes import Nodes
 from extender.kube.events import micro_time
 from extender.kube.status import StatusWriter
 from extender.model.objects import Watch
-from extender.model.pod import Pod, PodInfo
+from extender.model.pod import Pod, PodInfo, condition_of
 from extender.scheduler.observer import Observer
 from extender.scheduler.queue import SchedulingQueue
 from extender.scheduler.queueing_hints import ANY_CHANGE, Change, QueueingHints, Wakers, as_change
@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 WOKEN = "kube-extender/woken-at"
 WATCHES = (Watch("Pod"), Watch("Namespace", fields=("metadata.name",)))
 """What kube-scheduler's own filters read."""
+_NO_NODE_FITS = " nodes are available: "
+"""In kube-scheduler's message. After an error it retries by itself, and other schedulers' pods are not ours."""
 _SMALLEST_SAMPLE = 100
 _PAUSE_SECONDS = 0.05
 """For kube-scheduler to end the attempt, which would clear a nomination that came sooner."""
@@ -161,7 +163,7 @@ class Waker:
                 return
         with engine.cache.lock:
             for pod in engine.cache.pods.pending.values():
-                if pod.failed_scheduling and not pod.scheduling_gates and pod.uid not in self._rejected:
+                if _NO_NODE_FITS in condition_of(pod) and pod.uid not in self._rejected:
                     self._rejected[pod.uid] = _Rejected(pod, None, (ANY_CHANGE,), -1, clock.now(), 0)
                     self._queue.add(pod)
         self._queue.keep_flushing()

@@ -92,12 +92,16 @@ def test_a_pod_that_a_later_filter_strands_gives_its_room_up_even_when_its_failu
         stranded = request["Pod"]["metadata"]["name"] == "stranded"
         return {"FailedAndUnresolvableNodes": {"only": "no"}} if stranded else {"NodeNames": request["NodeNames"]}
 
+    def explained(name):
+        return partner.server.get("/api/v1/explain", namespace="default", pod=name).json()
+
     partner.plane.create(node("only"))
     later = partner.enter_context(Upstream({"/filter": reject_stranded}))
-    partner.serve("--decide", source=ONE_EACH)
+    partner.serve("--decide", "--record-cluster", source=ONE_EACH)
     partner.start_scheduler({"urlPrefix": later.url, "filterVerb": "filter", "nodeCacheCapable": True})
     partner.plane.create(pod("stranded"))
     partner.plane.failure_of("stranded")
+    until(lambda: 'last said: "0/1 nodes are available: 1 no.' in str(explained("stranded")["warnings"]), "a warning")
     calls = partner.filter_calls("stranded")
     partner.plane.patch(pod("stranded"), {"metadata": {"annotations": {"try": "again"}}})
     until(lambda: partner.filter_calls("stranded") > calls, "a second attempt")
@@ -105,6 +109,7 @@ def test_a_pod_that_a_later_filter_strands_gives_its_room_up_even_when_its_failu
         partner.quiet_for("stranded", 6.5)
     partner.plane.create(pod("next"))
     assert partner.plane.node_of("next") == "only"
+    until(lambda: explained("next")["sentence"] == "default/next was bound to only.", "the watch to show the binding")
 
 
 def test_with_a_bind_verb_a_burst_gets_its_cards_from_reserve_and_pre_bind(partner):

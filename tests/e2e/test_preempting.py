@@ -111,3 +111,49 @@ def test_either_we_or_kube_scheduler_evict_for_a_pod_and_never_both(partner, ver
     assert terminating(plane) == [victim]
     plane.delete(pod(victim))
     assert (plane.node_of("vip"), terminating(plane)) == ({"hungry": "a", "slotted": "b"}[victim], [])
+
+
+def test_a_node_that_lacks_cpu_and_slots_loses_kube_schedulers_victim_and_ours(partner):
+    plane = partner.plane
+    partner.priority_class("urgent", 1000)
+    residents = pod("hungry", node="a", cpu=1), pod("slotted", {"slots": "4"}, node="a"), pod("idle", node="a")
+    plane.create(node("a", cpu=1), *residents)
+    partner.serve("--plugin", "DefaultPreemption", source=SLOTS)
+    partner.start_scheduler(verbs=VERBS)
+    plane.create(pod("vip", {"slots": "1"}, cpu=1, priority_class_name="urgent"))
+    until(lambda: terminating(plane) == ["hungry", "slotted"], "both victims")
+    for each in residents[:2]:
+        plane.delete(each)
+    assert (plane.node_of("vip"), terminating(plane)) == ("a", [])
+
+
+def test_a_pod_that_the_preemptor_must_be_near_is_spared(partner):
+    plane = partner.plane
+    partner.priority_class("urgent", 1000)
+    partner.priority_class("middling", 10)
+    plane.create(node("a"), pod("db", {"slots": "2", "app": "db"}, node="a"))
+    plane.create(pod("other", {"slots": "2"}, node="a", priority_class_name="middling"))
+    partner.serve("--plugin", "DefaultPreemption", source=SLOTS)
+    partner.start_scheduler(verbs=VERBS)
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    plane.create(pod("vip", {"slots": "2"}, priority_class_name="urgent", affinity=near))
+    assert until(lambda: terminating(plane), "a victim") == ["other"]
+    plane.delete(pod("other"))
+    assert plane.node_of("vip") == "a"
+
+
+def test_room_is_given_up_once_kube_schedulers_own_filters_keep_the_preemptor_out(partner):
+    plane = partner.plane
+    partner.priority_class("urgent", 1000)
+    plane.create(node("a"), pod("low", {"slots": "4"}, node="a"))
+    partner.serve("--plugin", "DefaultPreemption", source=SLOTS)
+    partner.start_scheduler(verbs=VERBS)
+    plane.create(pod("vip", {"slots": "4"}, priority_class_name="urgent"))
+    until(lambda: terminating(plane), "the victim")
+    plane.patch(node("a"), {"spec": {"taints": [{"key": "closed", "effect": "NoSchedule"}]}})
+    plane.patch(pod("vip"), {"metadata": {"annotations": {"try": "again"}}})
+    until(lambda: not plane.pod("vip")["status"].get("nominatedNodeName"), "the nomination to be cleared")
+    plane.delete(pod("low"))
+    plane.create(pod("tolerant", {"slots": "1"}, tolerations=[{"operator": "Exists"}]))
+    assert partner.bound_within(60, "tolerant") == "a"

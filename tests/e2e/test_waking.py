@@ -3,6 +3,7 @@
 import pytest
 
 from extender.testing import node, nodes, pod
+from tests.support.commands import invoke_json
 from tests.support.metrics import scrape
 from tests.support.releases import is_before
 from tests.support.waiting import until
@@ -151,3 +152,50 @@ def test_a_stuck_pod_of_high_priority_stays_quiet(partner):
     partner.quiet_for("solitude", 3)
     assert partner.filter_calls("solitude") <= 3
     assert scrape(partner.server).value("status_writes_total") == 0
+
+
+RESTLESS = """
+import itertools
+from extender import Plugin, Status
+
+class Mine(Plugin):
+    tries = itertools.count()
+
+    def pre_filter(self, cycle):
+        return Status.unresolvable(f"not on try {next(self.tries)}")
+"""
+
+
+def test_a_pod_whose_reasons_keep_changing_stays_quiet(partner):
+    partner.plane.create(node("a"), pod("web"))
+    partner.serve(source=RESTLESS)
+    partner.start_scheduler()
+    partner.plane.failure_of("web")
+    partner.quiet_for("web", 3)
+    assert partner.filter_calls("web") <= 10
+
+
+def test_doctor_finds_the_spin_that_changing_reasons_cause_with_no_waking(partner):
+    if is_before(partner.plane, (1, 33)):
+        pytest.skip("kube-scheduler still backs off between such retries")
+    partner.plane.create(node("a"), pod("web"))
+    partner.serve("--no-wake", source=RESTLESS)
+    partner.start_scheduler()
+    until(lambda: partner.filter_calls("web") > 30, "the spin")
+    config = max(partner.plane.folder.glob("kube-scheduler-*.json"), key=lambda each: each.stat().st_mtime)
+    findings = invoke_json("doctor", config, "--store", partner.server.store)[1]["findings"]
+    assert any(each["code"] == "spinning" and "reasons that varied" in each["cause"] for each in findings)
+
+
+def test_another_schedulers_pod_is_not_woken_after_a_start(partner):
+    plane = partner.plane
+    plane.create(node("a"))
+    for name, message in (("theirs", "the queue is full"), ("ours", "0/1 nodes are available: 1 no.")):
+        plane.create(pod(name))
+        failed = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
+        plane.api("PATCH", f"/api/v1/namespaces/default/pods/{name}/status", {"status": {"conditions": [failed]}})
+    partner.serve()
+    until(lambda: plane.pod("ours")["metadata"].get("annotations"), "our pod to be woken")
+    partner.server.process.terminate()  # It ends its writes first.
+    partner.server.process.wait()
+    assert "annotations" not in plane.pod("theirs")["metadata"]

@@ -1,3 +1,4 @@
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated
@@ -7,6 +8,8 @@ from marshmallow import validate
 from extender import Code, Cycle, Handle, Nodes, Nomination, Plugin, Pod, PodInfo, Status
 from extender.plugins.defaultpreemption.budgets import BUDGETS, Budgets
 from extender.plugins.defaultpreemption.victims import Candidate, least_cost, lowest_priority, select_victims
+
+log = logging.getLogger(__name__)
 
 _NOT_HELPFUL = "Preemption is not helpful for scheduling"
 _NO_VICTIMS = "No preemption victims found for incoming pod"
@@ -81,13 +84,22 @@ def needed_victims(
     """Hold another plugin's choice to this one's rules. Victims whose part the filters cannot show are all kept."""
     if _ineligibility(cycle, rejected):
         return []
-    node, uids = cycle.cluster.node(node_name), {victim.uid for victim in victims}
-    if node is None or len(here := [pod for pod in node.pods if pod.uid in uids]) < 2:
+    if higher := [each for each in victims if each.priority > cycle.pod.priority]:
+        log.warning("pod %s is not preempted for %s, whose priority is lower", higher[0], cycle.pod)
+        victims = [each for each in victims if each not in higher]
+    if (node := cycle.cluster.node(node_name)) is None or not victims:
         return victims
-    fewest = select_victims(handle, cycle, node, here, Budgets(cycle.cluster))
-    return (
-        victims if isinstance(fewest, Status) else [*fewest.victims, *(v for v in victims if v.node_name != node_name)]
-    )
+    if handle.dry_run(cycle, node, without=victims).is_success:
+        uids = {victim.uid for victim in victims}
+        here = [pod for pod in node.pods if pod.uid in uids]
+        if isinstance(fewest := select_victims(handle, cycle, node, here, Budgets(cycle.cluster)), Candidate):
+            victims = [*fewest.victims, *(each for each in victims if each.node_name != node_name)]
+    elif handle.dry_run(cycle, node, without=[*node.pods, *victims]).is_success:
+        log.warning(
+            "no pod is preempted for %s: post_filter's victims leave too little room on %s", cycle.pod, node.name
+        )
+        return []
+    return victims if handle.review_victims(cycle, node, victims).is_success else []
 
 
 def _ineligibility(cycle: Cycle, rejected: Mapping[str, Status]) -> str:

@@ -9,6 +9,8 @@ from extender import Cycle, Handle, Node, PodInfo, Status, column
 from extender.plugins.defaultpreemption.budgets import Budgets
 
 _LOWEST_PRIORITY = -(2**31)
+UNSEEN_AFFINITY = "DefaultPreemption/unseen-affinity"
+"""If the cycle's state has this key, the pod's affinity is checked by a scheduler that no dry run asks."""
 
 
 class Cost(NamedTuple):
@@ -60,15 +62,18 @@ class Candidate(NamedTuple):
 
 
 def select_victims(
-    handle: Handle, cycle: Cycle, node: Node, among: Iterable[PodInfo], budgets: Budgets
+    handle: Handle, cycle: Cycle, node: Node, among: Iterable[PodInfo], budgets: Budgets, given: Sequence[PodInfo] = ()
 ) -> Candidate | Status:
-    """Remove all of these pods, then put back those that leave room. A status says why that is no use."""
-    lower = sorted(among, key=importance, reverse=True)
-    if not (status := handle.dry_run(cycle, node, without=lower)).is_success:
+    """Remove all of these pods, then put back those that leave room. A status says why that is no use.
+
+    The `given` victims go in any case.
+    """
+    lower = sorted((pod for pod in among if not _is_company(pod, cycle)), key=importance, reverse=True)
+    if not (status := handle.dry_run(cycle, node, without=[*given, *lower])).is_success:
         return status
-    protected = budgets.exceeded_by(lower)
+    protected = budgets.exceeded_by([*given, *lower])
     undecided = sorted(lower, key=lambda pod: pod.uid not in protected)
-    victims: list[PodInfo] = []
+    victims = list(given)
 
     def reprieve(start: int, end: int) -> None:
         # Most pods are spared, so trying whole runs of them takes far fewer dry runs than trying each in turn.
@@ -79,10 +84,17 @@ def select_victims(
                 reprieve(start, (start + end) // 2)
                 reprieve((start + end) // 2, end)
 
-    reprieve(0, len(undecided))
+    if undecided:
+        reprieve(0, len(undecided))
     if not victims:
         return Status.unresolvable("node(s) were rejected, but passed a dry run with no victims")
     victims.sort(key=importance, reverse=True)
     if not (status := handle.review_victims(cycle, node, victims)).is_success:
         return status
     return Candidate(node.name, victims, cost_of(victims, sum(pod.uid in protected for pod in victims)))
+
+
+def _is_company(other: PodInfo, cycle: Cycle) -> bool:
+    """Whether the pod may need the other one beside it."""
+    terms = cycle.pod.pod_affinity.required if UNSEEN_AFFINITY in cycle.state else ()
+    return bool(terms) and all(term.selector.matches(other.labels) for term in terms)
