@@ -25,6 +25,7 @@ from extender.wire.protocol import VERBS
 _PATIENCE_SECONDS = 3
 _STATIC = Path(__file__).with_name("static")
 _OUTCOMES = (*overview.OUTCOMES, *get_args(Ending))
+_PENDING = ("unplaced", "waiting")
 
 
 def _moment(text: str) -> float:
@@ -65,8 +66,8 @@ def blueprint(reader: CallReader, explainer: Explainer) -> Blueprint:
     def pods_page() -> Response:
         query, given = read_query(_Query()), _given("q", "outcome", "node", "since", "until", "before")
         found = overview.recent_pods(reader, ids_of(query), *(query.get(key, "") for key in ("q", "outcome", "node")))
-        # A search alone still shows the pending pods, since some of them are in no call.
-        is_narrowed = bool(given.keys() - {"q"})
+        # A search, or a filter for their outcomes, still shows the pending pods, since some of them are in no call.
+        is_narrowed = bool(given.keys() - {"q", "outcome"}) or query.get("outcome", "unplaced") not in _PENDING
         calls = [] if is_narrowed else reader.calls(newest=True, limit=overview.RECENT_CALLS)
         charts = [] if given else [(each, views.Chart.of(each)) for each in overview.traffic(calls)]
         pending = None if is_narrowed else pending_pods(reader, calls).containing(query.get("q", ""))

@@ -101,6 +101,12 @@ def test_without_history_the_pending_pods_are_those_whose_last_attempt_failed(pa
     )
 
 
+@pytest.mark.parametrize(("outcome", "lists"), [("unplaced", 1), ("waiting", 1), ("bound", 0)])
+def test_a_filter_for_pending_outcomes_keeps_the_pending_pods(page, outcome, lists):
+    page.goto(f"/?outcome={outcome}")
+    expect(page.locator(".pending")).to_have_count(lists)
+
+
 def test_a_link_to_an_attempt_means_that_attempt_after_pruning(page, serve):
     server = serve()
     for count in (1, 2, 3):
