@@ -1,8 +1,8 @@
 """How few copies of a node make every pod fit."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from extender.cluster.identities import with_metadata
 from extender.cluster.manifests import Json, Manifest, read_manifests, rewritten
 from extender.errors import InputError
 from extender.model import schema
+from extender.model.resources import read_resources
 from extender.simulation.result import SimulationResult
 from extender.simulation.simulation import Scenario
 from extender.text import counted, some
@@ -21,6 +22,14 @@ log = logging.getLogger(__name__)
 MOST_ADDED = 5000
 """The largest cluster that Kubernetes supports."""
 _HOSTNAME = "kubernetes.io/hostname"
+
+
+class _GangSpec(schema.Partial, frozen=True):
+    min_resources: schema.Amounts | None = None
+
+
+class _PodGroup(schema.Partial, frozen=True):
+    spec: _GangSpec
 
 
 def read_node(path: Path) -> Manifest:
@@ -44,9 +53,9 @@ def with_enough_nodes(
         csi_copies = [with_metadata(drivers, name=_name(each)) for each in added] if drivers else []
         return scenario._replace(files=[*scenario.files, *csi_copies], added_nodes=added)
 
-    too_few, enough = -1, 0
+    too_few, enough, gangs = -1, 0, list(_gang_resources(given))
     with _no_warnings():
-        while _more_may_help(best := attempt(grown(enough))) and enough < MOST_ADDED:
+        while _more_may_help(best := attempt(grown(enough)), gangs) and enough < MOST_ADDED:
             too_few, enough = enough, min(max(2 * enough, 1), MOST_ADDED)
         if _left_out(best):
             too_few = -1  # Fewer copies may do all the good that can be done.
@@ -67,12 +76,22 @@ def _left_out(result: SimulationResult) -> int:
     return len(lost | {(each.namespace, each.name) for each in result.pending})
 
 
-def _more_may_help(result: SimulationResult) -> bool:
-    """Not once each pod that is left out could have had a copy to itself."""
+def _more_may_help(result: SimulationResult, gangs: Sequence[tuple[str, int]]) -> bool:
+    """Not once each pod that is left out could have had a copy to itself, and each gang its `minResources`."""
     daemons = sum(each.workload.startswith("DaemonSet ") for each in result.pending)
     used = {each.node for each in result.pods if not each.workload.startswith("DaemonSet ")}
-    idle = sum(each.name not in used for each in result.nodes[len(result.nodes) - result.added_nodes :])
-    return bool(left := _left_out(result)) and idle < max(left - daemons, 1)
+    idle = [each for each in result.nodes[len(result.nodes) - result.added_nodes :] if each.name not in used]
+    too_little = any(
+        0 < sum(each.allocatable.get(name, 0) - each.requested.get(name, 0) for each in idle) < amount
+        for name, amount in gangs
+    )
+    return bool(left := _left_out(result)) and (len(idle) < max(left - daemons, 1) or too_little)
+
+
+def _gang_resources(manifests: Sequence[Manifest]) -> Iterator[tuple[str, int]]:
+    for group in (each for each in manifests if each.kind == "PodGroup"):
+        with suppress(InputError):  # Its pods' attempts say so.
+            yield from read_resources(group.read(_PodGroup).spec.min_resources, "spec.minResources").items()
 
 
 def _reasons(result: SimulationResult, name: str) -> list[str]:

@@ -213,3 +213,12 @@ def test_added_nodes_have_the_attachment_limits_of_their_model(described, added,
     database = workload("StatefulSet", "db", replicas=6, volumeClaimTemplates=[claim("data", "disk")])
     result = simulate([limits, storage_class("disk"), database], "--add-nodes", "big.json", "-o", "json")
     assert (json.loads(result.stdout)["addedNodes"], result.stderr.count("no CSINode big")) == (added, warnings)
+
+
+@pytest.mark.parametrize(("least", "added"), [({"cpu": "20"}, 5), ({"example.com/gpu": "1"}, 0)])
+def test_nodes_are_added_for_the_resources_that_a_gang_waits_for(least, added):
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    cluster = [node("a", cpu=2), group | {"spec": {"minMember": 1, "minResources": least}}]
+    member = pod("member", {"scheduling.x-k8s.io/pod-group": "g"}, cpu=1)
+    result = simulate([*cluster, member], "--plugin", "Coscheduling", "--add-nodes", "big.json", "-o", "json")
+    assert (result.exit_code, json.loads(result.stdout)["addedNodes"]) == (not added, added)
