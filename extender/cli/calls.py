@@ -1,6 +1,7 @@
 """`kube-extender calls`."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -66,6 +67,7 @@ def calls(ctx: click.Context, /, node: str, limit: int, follow: bool, output: st
         _hand_down(ctx, ctx.invoked_subcommand)
         return
     from extender.cli.views.calls import CallList
+    from extender.recording.calllog.reader import CallReader
 
     source, conditions = open_source(given), _conditions(**given)
     listing = CallList(as_json=output == "json")
@@ -73,6 +75,8 @@ def calls(ctx: click.Context, /, node: str, limit: int, follow: bool, output: st
     conditions.update({"before": seen + 1, "newest": True, "limit": limit})
     listing.add(found := source.listed(node, **conditions))
     if follow:
+        if isinstance(source, CallReader):
+            source.outlast_outages(threading.Event())
         with suppress(KeyboardInterrupt):
             for found in _arrivals(source, node, conditions, seen):
                 listing.add(found)

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from extender.errors import InputError
 from extender.framework.records import DecisionRecord, FilterRecord, SchedulerRecord, ScoreRecord
 from extender.history.reader import NoHistory
 from extender.recording.calllog.call import Call, Payload
-from extender.recording.calllog.reader import CallReader
+from extender.recording.calllog.reader import CallReader, Outage
 from extender.replay.differences import Difference, choice_differences, differences
 from extender.replay.moves import recorded_outcome
 from extender.replay.recorded import RecordedPlugins, totals_in
@@ -44,6 +45,7 @@ class Replay:
         self._replayed, self._changed, self._skipped = Counter[str](), Counter[str](), Counter[str]()
         self._redacted = 0
         self._gaps: list[str] = []
+        self._moved: list[dict[str, Any]] | None = None
 
     def run(self) -> None:
         """The calls recorded by now, since the extender under test may be adding to this very log.
@@ -61,15 +63,17 @@ class Replay:
         self._most_kept, self._changes = _MOST_FOLLOWED, deque(maxlen=_MOST_FOLLOWED)
         ids, selection = self._reader.id_range(), self._selection
         ids = ids[-(selection.last or 0) :] if selection.last or selection.since else range(ids.stop, ids.stop)
-        while not stop.is_set():
-            for call, payload in self._calls(ids) if ids else ():
-                if stop.is_set():
-                    return
-                self._take(call, payload)
-            tell(self.summary())
-            stop.wait(_POLL_SECONDS)
-            logged = self._reader.id_range()
-            ids = logged if logged.stop < ids.stop else range(ids.stop, logged.stop)  # Fewer: the log was replaced.
+        self._reader.outlast_outages(stop)
+        with suppress(Outage):  # It comes only after `stop`.
+            while not stop.is_set():
+                for call, payload in self._calls(ids) if ids else ():
+                    if stop.is_set():
+                        return
+                    self._take(call, payload)
+                tell(self.summary())
+                stop.wait(_POLL_SECONDS)
+                logged = self._reader.id_range()
+                ids = logged if logged.stop < ids.stop else range(ids.stop, logged.stop)  # Fewer: it was replaced.
 
     def _calls(self, ids: range) -> Iterator[tuple[Call, Payload]]:
         self._extender = self._extender or self._selection.extender_in(self._reader)
@@ -120,7 +124,13 @@ class Replay:
         moved: list[dict[str, Any]] | None = None if self._changed else []
         notes = [f"Not replayed: {each}." for each in self._gaps]
         if isinstance(plugins := self._target, RecordedPlugins):
-            moved = [each._asdict() for each in plugins.moved()]
+            try:
+                moved = self._moved = [each._asdict() for each in plugins.moved()]
+            except Outage:
+                if not self._most_kept:  # Only a follower's report may be partial.
+                    raise
+                moved = self._moved
+                notes.append("The archive is out of reach, so the moves are those known before.")
             if doubts := len(plugins.moves.estimated):
                 notes.append(
                     f"For {counted(doubts, 'pod')}, kube-scheduler's default scores do not lead to the real node, "

@@ -1,8 +1,10 @@
 """Reaching the archive without ever showing its password, and running the call log's queries on it."""
 
 import itertools
+import logging
 import os
 import re
+import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,11 +14,17 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from extender.errors import InputError
+from extender.recording.calllog.reader import Outage
+
+logger = logging.getLogger(__name__)
 
 Connection: TypeAlias = psycopg.Connection[Any]
 
 SCHEMA_VERSION = 1
 _MOST_IDLE = 4
+_RETRY_SECONDS = 1.0
+_OUTAGE_STATES = ("08", "57P")
+"""The SQLSTATEs of a lost connection, and of a server that stops or starts. libpq's own failures have none."""
 # Without these, a server that vanished would be waited for until TCP gives up, which takes hours.
 _DEFAULTS = {
     "connect_timeout": "5",
@@ -40,6 +48,8 @@ class Archive:
 
     def __init__(self, url: str) -> None:
         self.secret_url = url.strip()
+        self.patient_until: threading.Event | None = None
+        """Until this is set, `rows` waits for an outage to end."""
         self._options = _parse(self.secret_url)
         self._idle: list[Connection] = []
         weakref.finalize(self, _close, self._idle)
@@ -66,7 +76,8 @@ class Archive:
             raise InputError(f"{self}: it holds no archive; `serve --archive` makes one") from None
         except psycopg.Error as error:
             cause = error.diag.message_primary or str(error).partition("\n")[0]
-            raise InputError(f"{self}: {' '.join(cause.split())}") from None
+            is_out = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(_OUTAGE_STATES)
+            raise (Outage if is_out else InputError)(f"{self}: {' '.join(cause.split())}") from None
         if len(self._idle) < _MOST_IDLE:
             self._idle.append(connection)
         else:
@@ -102,10 +113,20 @@ class Archive:
         query = re.sub(r"\?(\d*)", lambda found: f"${found[1] or next(numbers)}", query)
         for theirs, ours in _DIALECT.items():
             query = re.sub(theirs, ours, query)
-        with self.connected() as connection, psycopg.RawCursor(connection) as cursor:
-            self.check_version(connection)
-            cursor.execute(_AS_A_LOG.format(log=log) + query, escaped(parameters), binary=True)
-            return [tuple(map(_unescaped, row)) for row in cursor.fetchall()]
+        has_warned = False
+        while True:
+            try:
+                with self.connected() as connection, psycopg.RawCursor(connection) as cursor:
+                    self.check_version(connection)
+                    cursor.execute(_AS_A_LOG.format(log=log) + query, escaped(parameters), binary=True)
+                    return [tuple(map(_unescaped, row)) for row in cursor.fetchall()]
+            except Outage as error:
+                if not self.patient_until or self.patient_until.is_set():
+                    raise
+                if not has_warned:
+                    logger.warning("the archive is out of reach; waiting for it: %s", error)
+                    has_warned = True
+                self.patient_until.wait(_RETRY_SECONDS)
 
 
 def _parse(url: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import math
 import re
 import sqlite3
+import threading
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,6 +34,10 @@ _CLAUSES = {
     "after": "id > ?",
     "before": "id < ?",
 }
+
+
+class Outage(InputError):
+    """The archive's database cannot be reached."""
 
 
 class Conditions(TypedDict, total=False):
@@ -75,6 +80,11 @@ class CallReader:
 
     def __init__(self, path: Store) -> None:
         self.path = path
+
+    def outlast_outages(self, stop: threading.Event) -> None:
+        """Until `stop`, each reader of this archive repeats a query that an Outage fails, and so keeps its place."""
+        if not isinstance(self.path, Path):
+            self.path.patient_until = stop
 
     def calls(self, **conditions: Unpack[Conditions]) -> list[Call]:
         wanted = {_CLAUSES[name]: value for name, value in conditions.items() if value and name in _CLAUSES}

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -170,6 +170,46 @@ def test_the_database_crashes_in_mid_burst_and_a_replica_is_killed_and_nothing_i
     assert "calls are not being archived" in shown[-1]
     assert not any("sw0rd" in each for each in (*shown, second.output))
     assert not any(b"sw0rd" in each.read_bytes() for each in tmp_path.glob("*/calls.db*"))
+
+
+def test_followers_outlast_an_outage_and_one_stopped_in_it_still_reports(plane, postgres, url, local, tmp_path):
+    def follow(name, *words):
+        with (tmp_path / name).open("w") as out, (tmp_path / f"{name}.err").open("w") as err:
+            words = [*COMMAND, *words, "--store", url, "--follow", "-o", "json"]
+            process = stack.enter_context(subprocess.Popen(words, stdout=out, stderr=err))
+        stack.callback(process.kill)
+        return process
+
+    def said(name):
+        return (tmp_path / name).read_text() + (tmp_path / f"{name}.err").read_text()
+
+    def report(name, process):
+        process.terminate()
+        assert process.wait(60) == 1, said(name)
+        found = json.loads((tmp_path / name).read_text())
+        return found["replayed"], [each["pod"] for each in found["moved"]]
+
+    def place(name):
+        assert service.fitting(plane.create(pod(name))[0], "a") == []
+
+    plane.create(*heated(a=99))
+    service = local(kubeconfig=plane.kubeconfig, plugins=[CoolNodes], archive=Archive(url), record_cluster=True)
+    until(lambda: service.get("/readyz").status_code == 200, "the service to be ready")
+    place("before")
+    until(lambda: invoke("snapshot", "--store", url).exit_code == 0, "the cluster to be archived")
+    with ExitStack() as stack:
+        early, late = (follow(name, "replay", "--plugin", "NodeName", "--last", "9") for name in ("early", "late"))
+        follow("calls", "calls")
+        until(lambda: all("before" in said(name) for name in ("early", "late", "calls")), "the first call")
+        postgres.crash()
+        until(lambda: all("waiting for it" in said(name) for name in ("early", "late", "calls")), "the warnings")
+        place("meanwhile")
+        assert report("early", early) == (1, ["before"])
+        postgres.start()
+        until(lambda: all("meanwhile" in said(name) for name in ("late", "calls")), "the next call", 60)
+        assert report("late", late) == (2, ["before", "meanwhile"])
+    assert [json.loads(line)["id"] for line in (tmp_path / "calls").read_text().splitlines()] == [1, 2]
+    assert [said(name).count("waiting for it") for name in ("late", "calls")] == [1, 1]
 
 
 def test_while_the_database_hangs_calls_are_answered_losses_are_counted_and_shutdown_ends(url, tmp_path, caplog):
