@@ -19,6 +19,7 @@ from extender.errors import InputError
 if TYPE_CHECKING:
     from extender.cluster.manifests import Manifest
     from extender.engine.profile import Profile
+    from extender.schedconfig.profiles import ProfileConfig
     from extender.scheduler import Recording
     from extender.simulation.result import SimulationResult
     from extender.simulation.simulation import Scenario
@@ -80,16 +81,21 @@ def simulate(
     check_context(kubeconfig, context)
     if report and not report.absolute().parent.is_dir():  # Better said before a long run.
         raise InputError(f"--report: there is no folder {report.parent}")
+    from extender.assembly import profile_configs
     from extender.cli.views.placements import print_comparison, print_outcome
     from extender.cli.views.terminal import print_json
     from extender.cluster.manifests import read_manifests
+    from extender.scheduler.extenders import lists_extenders
     from extender.simulation.capacity import read_node
     from extender.simulation.report import render_report
     from extender.simulation.simulation import Scenario
 
     with ExitStack() as stack:
-        setups = [_Setup(profile, plugins, extenders, stack)]
-        setups += [_Setup(compare, plugins, extenders, stack)] if compare else []
+        configs = [profile_configs(each) for each in ([profile, compare] if compare else [profile])]
+        listing = [any(map(lists_extenders, each[0].file)) for each in configs]
+        # If no file lists an extender, asking the first for them gives the error.
+        asking = [extenders and (lists or not any(listing)) for lists in listing]
+        setups = [_Setup(each, plugins, asks, stack) for each, asks in zip(configs, asking, strict=True)]
         manifests, spare_node = list(read_manifests(files)), read_node(add_nodes) if add_nodes else None
         if files and not manifests:  # A failed export must not pass for a cluster where everything fits.
             raise InputError(f"there is no object in {', '.join(map(str, files))}")
@@ -119,11 +125,12 @@ def simulate(
 class _Setup:
     """A profile file with its plugins and extenders. Plugins may keep state, so each run gets new ones."""
 
-    def __init__(self, profile: Path | None, plugins: Sequence[str], extenders: bool, stack: ExitStack) -> None:
+    def __init__(
+        self, configs: "Sequence[ProfileConfig]", plugins: Sequence[str], extenders: bool, stack: ExitStack
+    ) -> None:
         from extender import assembly
         from extender.scheduler.extenders import open_extenders
 
-        configs = assembly.profile_configs(profile)
         self._build = partial(assembly.build_profiles, configs, plugins, assembly.STANDALONE)
         self.profiles = self._build()
         self._extenders = open_extenders(configs[0].file, extenders)

@@ -52,7 +52,7 @@ class Extenders(NamedTuple):
 def open_extenders(configs: Sequence[SchedulerConfig], wanted: bool) -> Extenders | None:
     """From the configs of the `--profile` file. Unless they are `wanted`, the entries need not even be valid."""
     if not wanted:
-        if listing := next(filter(_has_verbs, configs), None):
+        if listing := next(filter(lists_extenders, configs), None):
             log.warning("%s: its extenders are not asked; pass --extenders to call them", listing.source)
         return None
     if not configs:
@@ -74,7 +74,7 @@ def open_extenders(configs: Sequence[SchedulerConfig], wanted: bool) -> Extender
     return Extenders(sorted(clients, key=lambda each: each.config.ignorable))  # As in kube-scheduler, those go last.
 
 
-def _has_verbs(config: SchedulerConfig) -> bool:
+def lists_extenders(config: SchedulerConfig) -> bool:
     entries = [each for each in extender_entries(config.values, config.source) if isinstance(each, dict)]
     return any(value and key.lower().endswith("verb") for entry in entries for key, value in entry.items())
 

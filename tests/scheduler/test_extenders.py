@@ -138,3 +138,12 @@ def test_entries_that_cannot_be_used_are_refused(server, simulate):
     assert "extenders[1]: only one extender may" in simulate([entry(server, "bind")] * 2, command=complaint)
     assert "lists no extender" in simulate([], command=complaint)
     assert "needs --profile" in complaint("simulate", "-", "--extenders", stdin=json.dumps(NODES))
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_profile_with_an_extender_is_compared_with_one_without(server, simulate, tmp_path, first):
+    server.routes["/filter"] = rejecting("abc")
+    listed = [entry(server, "filter")]
+    (other := tmp_path / "other.json").write_text(json.dumps(scheduler_config(extenders=[] if first else listed)))
+    outcome = simulate(listed if first else [], flags=("--extenders", "--compare", other))
+    assert [each["summary"]["pending"] for each in (outcome, outcome["compared"])] == [first, not first]
