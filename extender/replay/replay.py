@@ -52,6 +52,8 @@ class Replay:
 
         Raises InputError if nothing is compared, so that a guard cannot pass by checking nothing.
         """
+        if not self._find_extender():
+            raise InputError(f"{self._reader.path}: there is nothing to replay: it holds no call to an extender")
         for call, payload in self._calls(self._reader.id_range()[-(self._selection.last or 0) :]):
             self._take(call, payload)
         if not self._replayed:
@@ -63,6 +65,7 @@ class Replay:
         self._most_kept, self._changes = _MOST_FOLLOWED, deque(maxlen=_MOST_FOLLOWED)
         ids, selection = self._reader.id_range(), self._selection
         ids = ids[-(selection.last or 0) :] if selection.last or selection.since else range(ids.stop, ids.stop)
+        self._find_extender()  # A wrong name shows now, and not when the first call comes.
         self._reader.outlast_outages(stop)
         with suppress(Outage):  # It comes only after `stop`.
             while not stop.is_set():
@@ -75,9 +78,12 @@ class Replay:
                 logged = self._reader.id_range()
                 ids = logged if logged.stop < ids.stop else range(ids.stop, logged.stop)  # Fewer: it was replaced.
 
-    def _calls(self, ids: range) -> Iterator[tuple[Call, Payload]]:
+    def _find_extender(self) -> str:
         self._extender = self._extender or self._selection.extender_in(self._reader)
-        return self._selection.calls(self._reader, self._extender, ids)
+        return self._extender
+
+    def _calls(self, ids: range) -> Iterator[tuple[Call, Payload]]:
+        return self._selection.calls(self._reader, self._find_extender(), ids)
 
     def _take(self, call: Call, payload: Payload) -> None:
         reason = self._selection.reason_to_skip(call, payload)

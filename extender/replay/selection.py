@@ -31,8 +31,9 @@ class CallSelection:
     """Seconds since 1970."""
 
     def extender_in(self, reader: CallReader) -> str:
+        """Empty while the log holds no call to one."""
         if not (names := sorted({name for name, _ in reader.census() if name})):
-            raise InputError(f"{reader.path}: there is nothing to replay: it holds no call to an extender")
+            return ""
         matches = [self.extender] if self.extender in names else [name for name in names if self.extender in name]
         if len(matches) != 1:
             problem = "it has several extenders" if matches else f"it has no extender {self.extender}"

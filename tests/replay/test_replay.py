@@ -1,10 +1,12 @@
 import json
+import subprocess
 
 import pytest
 
 from extender.testing import node, pod
 from tests.support.commands import complaint, invoke, invoke_json
 from tests.support.controlplane import extender_entry, scheduler_config
+from tests.support.server import COMMAND, run
 from tests.support.service import ZONE, bind_args, sent_pod, spread_over_zones, write_cluster
 from tests.support.upstream import Raw, Upstream
 from tests.support.waiting import free_port
@@ -160,3 +162,18 @@ def test_binds_in_process_bring_a_stateful_plugin_to_the_same_answers(local, tmp
 )
 def test_flags_that_contradict_each_other_are_refused(flags, said):
     assert said in complaint("replay", *flags.split())
+
+
+def test_follow_refuses_an_unknown_extender_at_once(proxy):
+    proxy.record("filter")
+    done = run(*proxy.replay[:3], "--plugin", "NodeName", "--follow", "--extender", "nope")
+    assert (done.returncode, "it has no extender nope" in done.stderr) == (2, True)
+
+
+def test_follow_names_no_extender_if_no_call_has_reached_one(proxy):
+    proxy.record("filter", index=9)
+    words = [*COMMAND, *proxy.replay[:3], "--plugin", "NodeName", "--follow"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as follower:
+        follower.stdout.readline()
+        follower.terminate()
+        assert follower.stdout.readline() == "No change in 0 calls.\n"

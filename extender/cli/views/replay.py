@@ -42,7 +42,7 @@ class RunningSummary:
 
 def show_report(console: Console, report: dict[str, Any]) -> None:
     pods, moved = report["changedPods"], report["moved"]
-    calls = f"{counted(report['replayed'], 'call')} to {report['extender']}"
+    calls = counted(report["replayed"], "call") + (report["extender"] and f" to {report['extender']}")
     if pods:
         console.print(text((f"{report['changed']:,} of {calls} changed, for {counted(len(pods), 'pod')}.", "bold red")))
     else:
