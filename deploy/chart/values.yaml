@@ -20,7 +20,7 @@ enable: []
 #     - pluginConfig: [{name: CoolNodes, args: {limit: 70}}]
 
 args: [] # More flags for `serve` or `schedule`: [--annotate]
-env: [] # As in a container. So are the next three.
+env: [] # As in a container, and so are the next three. A variable replaces a built-in one of its name.
 volumes: []
 volumeMounts: []
 resources:

@@ -146,6 +146,34 @@ def test_values_reach_their_places(render):
     assert {"name": "KUBE_EXTENDER_STORE_MAX_SIZE", "value": "1500Mi"} in ours["env"]
 
 
+def test_ones_own_variable_replaces_a_built_in_one(render):
+    own = [{"name": name, "value": "mine"} for name in ("KUBE_EXTENDER_LOG_FORMAT", "TMPDIR", "POD_NAMESPACE")]
+    (ours,) = only(render(mode="standalone", env=own), "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert ours["env"][-3:] == own
+    assert [each["name"] for each in ours["env"][:-3]] == [
+        "POD_IP",
+        "KUBE_EXTENDER_STORE",
+        "KUBE_EXTENDER_STORE_MAX_SIZE",
+    ]
+
+
+def test_null_is_as_good_as_an_empty_map_or_list(render):
+    def nulls(values):
+        found = {key: None for key, each in values.items() if each in ({}, [])}
+        return found | {key: inner for key, each in values.items() if isinstance(each, dict) and (inner := nulls(each))}
+
+    values, flag = (
+        nulls(yaml.safe_load((ROOT / "deploy/chart/values.yaml").read_text())),
+        "--set=podMonitor.enabled=true",
+    )
+    assert render(flag, **values, profile=None) == render(flag)
+
+
+def test_an_extra_rule_can_be_for_a_url(render):
+    rule = {"nonResourceURLs": ["/metrics"], "verbs": ["get"]}
+    assert only(render(rbac={"extraRules": [rule]}), "ClusterRole")["rules"][-1] == rule
+
+
 def test_ones_own_scheduler_config_is_laid_over_ours(render):
     theirs, plugins = {"urlPrefix": "http://gpu", "filterVerb": "filter"}, {"filter": {"disabled": [{"name": "*"}]}}
     config = {"percentageOfNodesToScore": 0, "extenders": [theirs], "profiles": [{"plugins": plugins}]}
@@ -176,6 +204,7 @@ def test_the_policy_is_of_the_newest_version_that_the_cluster_serves(render):
         ([], {"image": {"repository": "example.com/mine:1"}}, "image.repository"),
         ([], {"log": {"maxSize": "1GB"}}, "log.maxSize"),
         ([], {"rbac": {"extraRules": [{"apiGroups": [""], "resources": ["pods"]}]}}, "verbs"),
+        ([], {"rbac": {"extraRules": [{"resources": ["pods"], "verbs": ["get"]}]}}, "apiGroups"),
         (PROFILE, {"plugins": {"lib/mine.py": ""}}, "lib/mine.py"),
         ([], {"name": "default-scheduler"}, "is the cluster's own"),
         ([], {"name": "my.scheduler"}, "no dot"),

@@ -31,18 +31,14 @@ args:
   - {{ quote . }}
   {{- end }}
 env:
-  {{- if not $sidecar }}
-  - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+  {{- $given := dict }}
+  {{- range .Values.env }}
+  {{- $_ := set $given .name true }}
   {{- end }}
-  - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-  - {name: KUBE_EXTENDER_LOG_FORMAT, value: json}
-  - {name: KUBE_EXTENDER_STORE, value: /var/lib/kube-extender/calls.db} # `kubectl exec` gets it too.
-  - {name: KUBE_EXTENDER_STORE_MAX_SIZE, value: {{ .Values.log.maxSize }}}
-  - {name: TMPDIR, value: /var/lib/kube-extender}
-  {{- with .Values.archive.secretName }}
-  - name: KUBE_EXTENDER_ARCHIVE
-    valueFrom:
-      secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.archive.key }}}
+  {{- range include "kube-extender.env" . | fromYamlArray }}
+  {{- if not (hasKey $given .name) }}
+  - {{ toJson . }}
+  {{- end }}
   {{- end }}
   {{- with .Values.env }}
   {{- toYaml . | nindent 2 }}
@@ -68,6 +64,22 @@ volumeMounts:
   {{- with .Values.volumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{- define "kube-extender.env" -}}
+{{- if eq .Values.mode "standalone" }}
+- {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+{{- end }}
+- {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+- {name: KUBE_EXTENDER_LOG_FORMAT, value: json}
+- {name: KUBE_EXTENDER_STORE, value: /var/lib/kube-extender/calls.db} # `kubectl exec` gets it too.
+- {name: KUBE_EXTENDER_STORE_MAX_SIZE, value: {{ .Values.log.maxSize }}}
+- {name: TMPDIR, value: /var/lib/kube-extender}
+{{- with .Values.archive.secretName }}
+- name: KUBE_EXTENDER_ARCHIVE
+  valueFrom:
+    secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.archive.key }}}
+{{- end }}
 {{- end }}
 
 {{- define "kube-extender.kubeScheduler" -}}

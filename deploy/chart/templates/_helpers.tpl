@@ -54,7 +54,7 @@ kind: KubeSchedulerConfiguration
 {{- $_ := set $config "leaderElection" (dict "leaderElect" true "resourceName" .Release.Name) }}
 {{- $_ = set $config "percentageOfNodesToScore" 100 }}
 {{- $_ = set $config "profiles" (list dict) }}
-{{- $config = mergeOverwrite $config (deepCopy .Values.kubeScheduler.config) }}
+{{- $config = mergeOverwrite $config (.Values.kubeScheduler.config | default dict | deepCopy) }}
 {{- range $config.profiles }}
   {{- $_ = set . "schedulerName" (.schedulerName | default $.Release.Name) }}
 {{- end }}

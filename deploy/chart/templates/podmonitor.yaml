@@ -4,7 +4,7 @@ kind: PodMonitor
 metadata:
   name: {{ quote .Release.Name }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{ mergeOverwrite (include "kube-extender.selector" . | fromYaml) .Values.podMonitor.labels | toJson }}
+  labels: {{ mergeOverwrite (include "kube-extender.selector" . | fromYaml) (.Values.podMonitor.labels | default dict) | toJson }}
 spec:
   selector:
     matchLabels: { {{- include "kube-extender.selector" . -}} }

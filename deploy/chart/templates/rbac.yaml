@@ -1,5 +1,5 @@
 {{- $own := print "kube-extender:" .Release.Name }}
-{{- $rules := concat (printf "rules/%s.yaml" .Values.mode | .Files.Get | fromYamlArray) .Values.rbac.extraRules }}
+{{- $rules := concat (printf "rules/%s.yaml" .Values.mode | .Files.Get | fromYamlArray) (.Values.rbac.extraRules | default list) }}
 {{- $bindings := dict $own $own }}
 {{- if eq .Values.mode "sidecar" }}
   {{- /* The cluster's own roles for a scheduler follow its version. */}}

@@ -36,7 +36,7 @@ spec:
     metadata:
       labels: { {{- include "kube-extender.selector" . -}} }
       annotations:
-        {{- mergeOverwrite (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8889") .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- mergeOverwrite (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8889") (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ quote .Release.Name }}
       {{- range $field, $value := pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
