@@ -15,6 +15,7 @@ from extender.engine.steps import try_node
 from extender.engine.trial import fit_together
 from extender.engine.waiting_pods import Wait
 from extender.framework.cycle import Cycle
+from extender.framework.protocols import Fit
 from extender.framework.status import Status
 from extender.model.node import Node
 from extender.model.objects import KubeObject
@@ -123,7 +124,7 @@ class EngineHandle:
             self._cache.listeners.append(call)
             pods.forget_listeners.append(lambda pod: call("Reservation", pod, None))
 
-    def fit_together(self, groups: Iterable[tuple[Sequence[Pod], int]]) -> list[str] | None:
+    def fit_together(self, groups: Iterable[tuple[Sequence[Pod], int]]) -> list[Fit] | None:
         with self._cache.lock:
             return None if self.filters_before is None else fit_together(self._engine, self.filters_before, groups)
 

@@ -1,6 +1,7 @@
 """Placing groups of pods for a moment, to see which would fit. The caller holds the cache's lock."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from extender.engine.cycle import ActiveCycle
 from extender.engine.guard import AttemptError
 from extender.engine.profile import Profile
 from extender.framework.nodes import Nodes
+from extender.framework.protocols import Fit
 from extender.framework.records import discard
 from extender.framework.status import Code
 from extender.model.pod import Pod, PodInfo
@@ -20,12 +22,12 @@ _MOST_TRIES = 8
 _MOST_MISSES = 16
 
 
-def fit_together(engine: "Engine", before: Sequence[Profile], groups: Iterable[tuple[Sequence[Pod], int]]) -> list[str]:
+def fit_together(engine: "Engine", before: Sequence[Profile], groups: Iterable[tuple[Sequence[Pod], int]]) -> list[Fit]:
     with ExitStack() as kept:
         return [_fit(engine, before, pods, needed, kept) for pods, needed in groups]
 
 
-def _fit(engine: "Engine", before: Sequence[Profile], pods: Sequence[Pod], needed: int, kept: ExitStack) -> str:
+def _fit(engine: "Engine", before: Sequence[Profile], pods: Sequence[Pod], needed: int, kept: ExitStack) -> Fit:
     left = [pod for pod in pods if pod.uid not in engine.cache.pods.placed]
     needed -= len(pods) - len(left)
     left.sort(key=lambda pod: (not engine.nominator.node_of(pod.uid), -pod.requests["cpu"], -pod.requests["memory"]))
@@ -37,7 +39,7 @@ def _fit(engine: "Engine", before: Sequence[Profile], pods: Sequence[Pod], neede
                 # Their room is for this group alone, and not for the next.
                 changes.enter_context(engine.cache.pods.overlay((), trial.victims))
                 kept.enter_context(changes.pop_all())
-                return ""
+                return Fit("", _packing(pods, engine.cache.pods.placed))
         if not (trial.nodes and trial.missed):
             break
         # Another order, or another first node, matters only to pods that differ or must be near each other.
@@ -46,11 +48,19 @@ def _fit(engine: "Engine", before: Sequence[Profile], pods: Sequence[Pod], neede
             break
         used.update(trial.nodes)
         left = [missed, *(pod for pod in left if pod is not missed)]
-    return ", ".join(sorted(trial.reasons)) or "no nodes are available"
+    return Fit(", ".join(sorted(trial.reasons)) or "no nodes are available", {})
+
+
+def _packing(pods: Sequence[Pod], placed: Mapping[str, PodInfo]) -> dict[frozenset[str], list[str]]:
+    shapes, alike = [_shape(pod) for pod in pods], defaultdict[int, list[str]](list)
+    for pod, shape in zip(pods, shapes, strict=True):
+        alike[shapes.index(shape)].append(pod.uid)
+    return {frozenset(uids): sorted(placed[uid].node_name for uid in uids if uid in placed) for uids in alike.values()}
 
 
 def _shape(pod: Pod) -> object:
-    return pod.requests, pod.node_selector, pod.tolerations, (pod.raw.get("spec") or {}).get("affinity")
+    affinity = (pod.raw.get("spec") or {}).get("affinity")
+    return pod.requests, pod.node_selector, pod.tolerations, affinity, pod.host_ports, len(pod.volumes)
 
 
 class _Trial:

@@ -1,7 +1,7 @@
 """What the layers above give to plugins."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from extender.framework.nodes import Nodes
 from extender.framework.status import Status
@@ -53,6 +53,15 @@ class WaitingPod(Protocol):
 
     def reject(self, plugin: str, message: str) -> None:
         """End the attempt, unless every plugin has already allowed the pod."""
+
+
+class Fit(NamedTuple):
+    """How a group of pods fared on trial."""
+
+    reason: str
+    """Why too few of them fit, or empty."""
+    packing: Mapping[frozenset[str], Sequence[str]]
+    """If enough do: for the UIDs of pods that are alike, the node of each one that was placed."""
 
 
 class Handle(Protocol):
@@ -119,8 +128,8 @@ class Handle(Protocol):
         A reservation that ends is reported as the kind `Reservation`.
         """
 
-    def fit_together(self, groups: Iterable[tuple[Sequence[Pod], int]]) -> list[str] | None:
-        """For each group of pods, why that many of them would not fit beside the groups before it; empty if they would.
+    def fit_together(self, groups: Iterable[tuple[Sequence[Pod], int]]) -> list[Fit] | None:
+        """For each group of pods, whether and where that many of them would fit beside the groups before it.
 
         Preemption is reckoned with, and nothing changes. It is None where pending pods cannot be known and woken.
         """

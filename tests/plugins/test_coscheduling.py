@@ -1,4 +1,5 @@
 import re
+import traceback
 
 import pytest
 
@@ -166,6 +167,51 @@ def test_a_gang_that_must_share_a_node_is_not_judged_by_the_first_node_alone():
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     run = rehearsal(node("wide", cpu=8), *gang("job", 3, cpu=1, affinity=affinity), cpu=2)
     assert list(run.run().nodes.values()) == ["wide"] * 3
+
+
+def mixed(name, *cpus, **fields):
+    return [gang(name, len(cpus), cpu=cpu, **fields)[number] for number, cpu in enumerate(cpus)]
+
+
+@pytest.mark.parametrize(
+    ("room", "gangs"),
+    [
+        ((8, 8, 2), [(1, 8, 8)]),
+        ((8, 8, 2), [(1, 1, 8, 8)]),
+        ((8, 8), [(2, 2, 2, 2, 8)]),
+        ((16, 7), [(6, 6, 10)]),
+        ((2, 8, 8, 8, 8), [(1, 8, 8), (1, 8, 8)]),
+    ],
+)
+def test_members_that_differ_leave_room_for_each_other_in_the_first_round(room, gangs):
+    turns = zip(*(mixed(f"job{number}", *cpus) for number, cpus in enumerate(gangs)), strict=True)
+    pods = [each for turn in turns for each in turn]
+    run = rehearsal(*(node(f"n{number}", cpu=cpu) for number, cpu in enumerate(room)), *pods, cpu=0).run()
+    assert (list(run.times.values()), run.failures) == ([0] * len(pods), {})
+
+
+def test_members_that_differ_and_must_be_together_go_where_all_fit():
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {NAME: "job"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    room = [node(name, {"zone": name[0]}, cpu=cpu) for name, cpu in {"a1": 8, "a2": 2, "b1": 7}.items()]
+    run = rehearsal(*room, *mixed("job", 1, 8, affinity=affinity), cpu=0).run()
+    assert (run.nodes, run.failures) == ({"job-0": "a2", "job-1": "a1"}, {})
+
+
+@pytest.mark.parametrize("cpus", [(1, 1), (1, 2)])
+def test_the_scores_choose_among_the_nodes_that_no_other_member_needs(cpus):
+    assert set(rehearsal(node("wide", cpu=64), *mixed("job", *cpus), cpu=4).run().nodes.values()) == {"wide"}
+
+
+@pytest.mark.parametrize("needs", [{"job-0": "only"}, {"job-0": "only", "job-1": "other"}])
+def test_a_packing_that_fails_a_filter_which_the_trial_cannot_run_is_given_up(needs):
+    class Unseen(Plugin):
+        def filter(self, cycle, node):
+            on_trial = any(frame.name == "fit_together" for frame in traceback.extract_stack())
+            return None if on_trial or needs.get(cycle.pod.name, node.name) == node.name else Status.unresolvable("no")
+
+    run = rehearsal(node("other", cpu=8), *mixed("job", 1, 8), cpu=8, after=[Unseen]).run_for(30)
+    assert run.nodes == {"job-0": "only", "job-1": "other"}
 
 
 @pytest.mark.parametrize(("size", "needs", "victims"), [(2, 2, 2), (2, 3, 0), (3, 3, 0)])

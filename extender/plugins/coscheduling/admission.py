@@ -1,12 +1,13 @@
 """Which gangs may take nodes: in order of priority and age, each that fits beside those before it."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from extender import Handle, Pod, PodInfo, Status, tally
+from extender import Handle, Pod, PodInfo, PreFilterResult, Status, tally
 from extender.plugins.coscheduling.gangs import Gang, Spec, gang_of, spec_of
 from extender.plugins.noderesources.usage import allocatable
 
@@ -28,6 +29,10 @@ class _Members:
     failures: int = 0
     stalls: int = 0
     """How often it seemed to fit, and did not come together. It then goes after the others."""
+    packing: Mapping[frozenset[str], Sequence[str]] = field(default_factory=dict)
+    """Where the last trial put each set of like members."""
+    guided: bool = True
+    """Whether to keep to the packing. Not after a stall, since it may fail a filter that we cannot run."""
 
 
 @tally
@@ -64,6 +69,20 @@ class Admission:
             self._plan(pod.uid)
         return members.verdict
 
+    def nodes_for(self, gang: Gang, pod: Pod, waiting: Mapping[str, PodInfo]) -> PreFilterResult | None:
+        """Where members differ, the scores alone would put a small one on the only node that a large one fits."""
+        members = self._gangs[gang]
+        if len(members.packing) < 2 or not members.guided:
+            return None
+        alike = next((uids for uids in members.packing if pod.uid in uids), frozenset())
+        taken = Counter(each.node_name for uid, each in waiting.items() if uid in alike and uid != pod.uid)
+        own = Counter(members.packing.get(alike, ())) - taken
+        if own and any(each.pod_affinity.required for each in members.pending.values()):
+            return PreFilterResult(list(own))  # Any other node may be too far from the room for the rest.
+        packings = (each.packing for each in self._gangs.values() if each.verdict is _ADMITTED)
+        others = {name for each in packings for uids, names in each.items() if uids != alike for name in names}
+        return PreFilterResult([name for name in self._handle.cluster.nodes.names if name in own or name not in others])
+
     def rest(self, gang: Gang, *, stalled: bool) -> None:
         """After a failed round, let other pods have its room."""
         if members := self._gangs.get(gang):
@@ -71,6 +90,7 @@ class Admission:
             members.rests_until, members.verdict = self._handle.now() + seconds, None
             members.failures += 1
             members.stalls += stalled
+            members.guided = not (stalled and members.guided)
             self._handle.call_later(seconds, self._plan_soon)
             self._plan_soon()
 
@@ -138,6 +158,7 @@ class Admission:
             pods = list(members.pending.values())
             if not any(pod.scheduler_name in self._schedulers for pod in pods):
                 members.verdict, members.changed, members.failures, members.stalls = None, True, 0, 0
+                members.guided = True
                 continue
             spec = self._spec(pods)
             if obstacle := self._obstacle(gang, members, spec) or self._shortage(gang, members, spec):
@@ -145,17 +166,23 @@ class Admission:
             elif isinstance(spec, Spec):
                 idle = not self._gathering(gang)
                 if idle and members.verdict is _ADMITTED and began >= members.admitted_at + _STALLED_SECONDS:
-                    members.stalls = members.stalls or 1
+                    if members.guided and len(members.packing) > 1:
+                        self._handle.activate(pods)
+                    members.stalls, members.guided = members.stalls or 1, False
                 rank = members.stalls, -max(pod.priority for pod in pods), idle, spec.created
                 candidates.append((rank, gang, pods, spec.min_member - len(members.bound)))
         candidates.sort(key=lambda each: each[0])
         self._planning = True
         try:
-            reasons = self._handle.fit_together([(pods, missing) for _, _, pods, missing in candidates]) or []
+            fits = self._handle.fit_together([(pods, missing) for _, _, pods, missing in candidates]) or []
         finally:
             self._planning = False
         slots = self._handle.most_waiting_pods
-        for (_, gang, _, missing), reason in zip(candidates, reasons, strict=True):
+        for (_, gang, pods, missing), (reason, packing) in zip(candidates, fits, strict=True):
+            members = self._gangs[gang]
+            if len(packing) > 1 and packing != members.packing and members.verdict is _ADMITTED:
+                self._handle.activate(pods)
+            members.packing = packing
             if reason := reason or ("the gangs before it take all binds" if missing > slots else ""):
                 verdicts[gang] = Status.unresolvable(f"{gang} waits for room for {missing} more at once ({reason})")
             else:

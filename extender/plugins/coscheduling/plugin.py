@@ -18,6 +18,7 @@ from extender import (
     Plugin,
     Pod,
     PodInfo,
+    PreFilterResult,
     Status,
     format_duration,
     tally,
@@ -87,11 +88,19 @@ class Coscheduling(Plugin):
             *(ClusterEvent(watch.alias, Action.ADD | Action.UPDATE, _is_own_group) for watch in POD_GROUPS.values()),
         ]
 
-    def pre_filter(self, cycle: Cycle) -> Status | None:
+    def pre_filter(self, cycle: Cycle) -> Status | PreFilterResult | None:
         gang, spec = gang_of(cycle.pod), spec_of(cycle.pod, cycle.cluster)
         if gang and spec:
-            return self._admission.verdict(gang, spec, cycle.pod)
+            if (verdict := self._admission.verdict(gang, spec, cycle.pod)) is None or verdict.is_rejected:
+                return verdict
+            current = self._gathering.get(gang)
+            return self._admission.nodes_for(gang, cycle.pod, current.members if current else {})
         return spec if isinstance(spec, Status) else None
+
+    def add_pod(self, cycle: Cycle, pod: PodInfo, node: Node) -> None:
+        """The plan stands in a dry run, which would otherwise repeat `pre_filter` for each victim."""
+
+    remove_pod = add_pod
 
     def permit(self, cycle: Cycle, node: Node) -> Status | None:
         pod, gang = cycle.pod, gang_of(cycle.pod)
