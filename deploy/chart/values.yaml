@@ -15,6 +15,7 @@ plugins: {}
 # Plugins to turn on, as for --plugin: [mine.py:CoolNodes, Coscheduling]
 enable: []
 # For weights and arguments: a KubeSchedulerConfiguration as for --profile, inline or by --set-file profile=FILE.
+# In the mode standalone, several profiles keep their own schedulerNames.
 # profile:
 #   profiles:
 #     - pluginConfig: [{name: CoolNodes, args: {limit: 70}}]
@@ -68,7 +69,7 @@ kubeScheduler:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
   httpTimeout: 30s # Keep it longer than any wait in a permit hook.
-  config: {} # Laid over its KubeSchedulerConfiguration. Your extenders go before ours. Scoring is set in `profile`.
+  config: {} # Laid over its KubeSchedulerConfiguration. Your extenders go before ours, and cannot bind. Scoring is set in `profile`.
 
 priorityClassName: system-cluster-critical # A cluster that rations it needs a ResourceQuota for it in the namespace.
 podAnnotations: {}

@@ -14,6 +14,8 @@ from tests.support.manual import ROOT
 
 SAMPLE = ["--set-file", f"plugins.maintenance.py={ROOT}/deploy/plugins/maintenance.py"]
 PROFILE = ["--set-file", f"profile={ROOT}/deploy/plugins/profile.yaml"]
+OPT_IN = ["--set=optIn.enabled=true", "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"]
+TWO = {"profiles": [{"schedulerName": "two"}, {"schedulerName": "pack"}]}
 
 
 @pytest.fixture
@@ -185,6 +187,13 @@ def test_ones_own_scheduler_config_is_laid_over_ours(render):
     assert [each["urlPrefix"] for each in found["extenders"]] == ["http://gpu", "http://127.0.0.1:8888"]
 
 
+@pytest.mark.parametrize("profile", [TWO, yaml.safe_dump(TWO)])
+def test_several_standalone_profiles_keep_their_names(render, profile):
+    objects = render(*OPT_IN, name="two", mode="standalone", profile=profile)
+    (ours,) = only(objects, "Deployment")["spec"]["template"]["spec"]["containers"]
+    assert not any(each.startswith("--scheduler-name") for each in ours["args"])
+
+
 def test_the_policy_is_of_the_newest_version_that_the_cluster_serves(render):
     served = [
         f"--api-versions=admissionregistration.k8s.io/{each}/MutatingAdmissionPolicy" for each in ("v1", "v1beta1")
@@ -220,6 +229,18 @@ def test_the_policy_is_of_the_newest_version_that_the_cluster_serves(render):
         ([], {"persistence": {"enabled": True}, "log": {"maxSize": "2048Mi"}}, "the log would fill its volume"),
         ([], {"mode": "standalone", "kubeScheduler": {"config": {"parallelism": 2}}}, "runs no kube-scheduler"),
         ([], {"optIn": {"enabled": True}}, "optIn needs MutatingAdmissionPolicy"),
+        (OPT_IN, {"kubeScheduler": {"config": TWO}}, "schedulerName mine, and no profile has it"),
+        (OPT_IN, {"mode": "standalone", "profile": TWO}, "schedulerName mine, and no profile has it"),
+        (
+            [],
+            {"mode": "standalone", "profile": {"profiles": [{}, {"schedulerName": "b"}]}},
+            "give each a schedulerName",
+        ),
+        (OPT_IN, {"mode": "standalone", "args": ["--scheduler-name=b"]}, "take --scheduler-name out"),
+        ([], {"mode": "standalone", "args": ["--lease", "a/b"]}, "only the lease mine/mine"),
+        ([], {"kubeScheduler": {"config": {"leaderElection": {"resourceName": "b"}}}}, "only the lease mine/mine"),
+        ([], {"kubeScheduler": {"config": {"leaderElection": {"resourceNamespace": "b"}}}}, "only the lease mine/mine"),
+        ([], {"kubeScheduler": {"config": {"extenders": [{"bindVerb": "bind"}]}}}, "remove bindVerb"),
     ],
 )
 def test_a_mistake_is_refused_by_name(template, tmp_path, flags, values, message):

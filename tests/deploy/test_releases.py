@@ -149,6 +149,13 @@ def test_a_release_without_files_can_be_upgraded(release):
     assert "REVISION: 2" in release.shell(f"{command} --set image.tag=next")
 
 
+def test_each_of_several_standalone_profiles_places_its_pods(release):
+    names = ["my-scheduler", "pack"]
+    upgrade(release, mode="standalone", replicas=1, profile={"profiles": [{"schedulerName": each} for each in names]})
+    release.roll_out("deployment")
+    assert [release.place(pod(each, scheduler_name=each)) for each in names] == ["open", "open"]
+
+
 def test_the_logs_and_the_archive_outlast_a_broken_plugin_and_the_upgrade_that_mends_it(plane, release, archive):
     def ours(name):
         return pod(name, scheduler_name="my-scheduler")

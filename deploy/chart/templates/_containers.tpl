@@ -16,7 +16,9 @@ args:
   - --in-cluster
   - --record-cluster
   {{- if not $sidecar }}
+  {{- if include "kube-extender.schedulerNames" . | fromJsonArray | len | eq 1 }}
   - --scheduler-name={{ .Release.Name }}
+  {{- end }}
   - --lease=$(POD_NAMESPACE)/{{ .Release.Name }}
   {{- end }}
   - --listen=127.0.0.1:8888

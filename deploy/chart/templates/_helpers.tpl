@@ -63,6 +63,22 @@ kind: KubeSchedulerConfiguration
 {{- set $config "extenders" (append ($config.extenders | default list) $ours) | toYaml }}
 {{- end }}
 
+{{/* Those that pods can ask for, as a JSON list. `schedule` gives a lone profile the release's name. */}}
+{{- define "kube-extender.schedulerNames" -}}
+{{- $config := .Values.profile | default dict }}
+{{- if eq .Values.mode "sidecar" }}
+  {{- $config = include "kube-extender.schedulerConfig" . }}
+{{- end }}
+{{- if kindIs "string" $config }}
+  {{- $config = fromYaml $config }}
+{{- end }}
+{{- $names := list }}
+{{- range $config.profiles }}
+  {{- $names = append $names (get (. | default dict) "schedulerName") }}
+{{- end }}
+{{- or (eq .Values.mode "sidecar") (gt (len $names) 1) | ternary $names (list .Release.Name) | toJson }}
+{{- end }}
+
 {{/* A ConfigMap is named by its contents. A change then rolls the pods, and never reaches one that is running. */}}
 {{- define "kube-extender.pluginsName" -}}
 {{ .Release.Name }}-plugins-{{ include "kube-extender.files" . | sha256sum | trunc 10 }}

@@ -20,6 +20,7 @@
   {{- end }}
 {{- end }}
 
+{{- $lease := printf "the release may hold only the lease %s/%s" .Release.Namespace .Release.Name }}
 {{- $set := .Values.args | default list }}
 {{- range .Values.env }}
   {{- $set = append $set .name }}
@@ -29,6 +30,10 @@
     {{- fail "anyone who can read the pod can read `args` and `env`: put the archive's URL in a Secret, and set archive.secretName" }}
   {{- else if regexMatch "^(--store-max-size(=|$)|KUBE_EXTENDER_STORE_MAX_SIZE$)" . }}
     {{- fail "the log must fit its volume: set its size with log.maxSize, not in `args` or `env`" }}
+  {{- else if regexMatch "^--lease(=|$)" . }}
+    {{- fail (print $lease ": take --lease out of `args`") }}
+  {{- else if and $.Values.optIn.enabled (regexMatch "^--scheduler-name(=|$)" .) }}
+    {{- fail "optIn gives pods the release's name as their schedulerName: take --scheduler-name out of `args`" }}
   {{- end }}
 {{- end }}
 
@@ -41,4 +46,24 @@
 
 {{- if and .Values.kubeScheduler.config (eq .Values.mode "standalone") }}
   {{- fail "the mode standalone runs no kube-scheduler: move kubeScheduler.config to `profile`" }}
+{{- end }}
+
+{{- $config := .Values.kubeScheduler.config | default dict }}
+{{- range $field, $ours := dict "resourceName" .Release.Name "resourceNamespace" .Release.Namespace }}
+  {{- if ne $ours (dig "leaderElection" $field $ours $config | toString) }}
+    {{- fail (printf "%s: remove kubeScheduler.config.leaderElection.%s" $lease $field) }}
+  {{- end }}
+{{- end }}
+{{- range $config.extenders }}
+  {{- if .bindVerb }}
+    {{- fail "kube-scheduler lets one extender bind, and that is ours: remove bindVerb from kubeScheduler.config.extenders" }}
+  {{- end }}
+{{- end }}
+
+{{- $names := include "kube-extender.schedulerNames" . | fromJsonArray }}
+{{- if ne (len $names) (compact $names | len) }}
+  {{- fail "`profile` has several profiles, and one without a name would take the default scheduler's pods: give each a schedulerName" }}
+{{- end }}
+{{- if and .Values.optIn.enabled (not (has .Release.Name $names)) }}
+  {{- fail (printf "optIn gives pods the schedulerName %s, and no profile has it: give one that name" .Release.Name) }}
 {{- end }}
