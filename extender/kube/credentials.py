@@ -35,9 +35,9 @@ class CredentialSource(Protocol):
 class TokenFile:
     """It is read for each call. The `kubernetes` client reads a kubeconfig's only once, and a pod's once a minute."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, token: str = "") -> None:
         self._path = path
-        self._token = ""
+        self._token = token
         if not self.read().token:
             raise InputError(f"{path}: the token file must hold one token and nothing else")
 
@@ -123,7 +123,7 @@ class ExecPlugin:
         if done.returncode:
             said = (done.stderr or b"")[-500:].decode(errors="replace")
             raise ValueError(f"exit status {done.returncode}" + (f": {said}" if said else ""))
-        reply = msgspec.json.decode(done.stdout, type=_ExecCredential)
+        reply = msgspec.convert(without_nulls(msgspec.json.decode(done.stdout)), _ExecCredential)
         if reply.api_version != config.api_version:
             raise ValueError(f"it answered in {reply.api_version}, not {config.api_version}")
         status = reply.status
@@ -134,6 +134,13 @@ class ExecPlugin:
         if not (status.token.isascii() and status.token.isprintable()):
             raise ValueError("its token has characters that no header can hold")
         return status
+
+
+def without_nulls(value: Any) -> Any:
+    """To Go, a null field is an absent one."""
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
 
 
 def _expired(credential: Credential) -> bool:

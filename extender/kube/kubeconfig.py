@@ -14,7 +14,7 @@ import urllib3
 
 from extender.documents import parse_documents, read_file
 from extender.errors import InputError, suggestion
-from extender.kube.credentials import CredentialSource, ExecConfig, ExecPlugin, TokenFile
+from extender.kube.credentials import CredentialSource, ExecConfig, ExecPlugin, TokenFile, without_nulls
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ class _User(msgspec.Struct, rename="kebab"):
     as_uid: str = ""
     as_groups: list[str] = []
     as_user_extra: dict[str, list[str]] = {}
+    token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     exec: ExecConfig | None = None
 
@@ -59,7 +60,7 @@ def _rest_config(document: Mapping[str, Any], context_name: str | None, folder: 
     context = _entry(document, "context", context_name)
     cluster = _entry(document, "cluster", context.get("cluster", ""))
     fields = _entry(document, "user", context["user"]) if "user" in context else {}
-    user = msgspec.convert(fields, _User)
+    user = msgspec.convert(without_nulls(fields), _User)
     _check_cluster(cluster)
     fixed = {key: value for key, value in fields.items() if key not in ("exec", "auth-provider", "tokenFile")}
     if "auth-provider" in fields:
@@ -77,10 +78,12 @@ def _rest_config(document: Mapping[str, Any], context_name: str | None, folder: 
     impersonation = _impersonation(user)
     credentials: CredentialSource | None = None
     if user.token_file:
-        credentials = TokenFile(folder / user.token_file)
+        credentials = TokenFile(folder / user.token_file, user.token)
     elif user.exec and not (configuration.api_key or configuration.cert_file):
         credentials = ExecPlugin(user.exec, folder, _exec_cluster(cluster, configuration))
         credentials.read()
+    if configuration.host.startswith("http://") and (credentials or configuration.api_key):
+        log.warning("the server is http://, so the credentials are sent in clear text; kubectl would send none")
     return RestConfig(configuration, credentials, impersonation, str(context.get("namespace", "")))
 
 

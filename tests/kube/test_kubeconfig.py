@@ -139,6 +139,27 @@ def test_a_context_whose_user_is_missing_is_not_anonymous(write):
         ApiClient.from_kubeconfig(path)
 
 
+@pytest.mark.parametrize(("user", "is_sent"), [({"token": "t"}, True), ({"tokenFile": "token"}, True), ({}, False)])
+def test_credentials_for_an_http_server_get_a_warning(write, tmp_path, caplog, user, is_sent):
+    (tmp_path / "token").write_text("t")
+    read_kubeconfig(write(user, server="http://127.0.0.1:1"))
+    assert ("in clear text" in caplog.text) == is_sent
+
+
+def test_a_token_stands_until_its_token_file_can_be_read(plane, connect, tmp_path):
+    client = connect({"token": plane.token, "tokenFile": "token"})
+    assert who(client)["username"] == "tester"
+    (tmp_path / "token").write_text("revoked")
+    with pytest.raises(ClusterError, match="Unauthorized"):
+        who(client)
+
+
+def test_a_null_field_of_an_exec_plugin_or_its_answer_is_an_absent_one(plane, connect, helper):
+    helper.gives(token=plane.token, clientKeyData=None, clientCertificateData=None)
+    helper.user["exec"] |= {"installHint": None, "provideClusterInfo": None, "env": [{"name": "A", "value": None}]}
+    assert who(connect(helper.user))["username"] == "tester"
+
+
 def test_an_oidc_token_is_used_with_a_warning(plane, connect, caplog):
     client = connect({"auth-provider": {"name": "oidc", "config": {"id-token": plane.token}}})
     assert who(client)["username"] == "tester"
