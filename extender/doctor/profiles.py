@@ -56,6 +56,9 @@ def profile_refusals(top: Place) -> Iterator[Finding]:
         if _queue_sort(profile) != _queue_sort(profiles[0]):
             cause = "All profiles share one queue, and this one's queueSort is not written as the first one's is."
             yield (profile / "plugins" / "queueSort").refusal("invalid-value", cause, "Write the same in each profile.")
+        elif _queue_sort_args(profile) != _queue_sort_args(profiles[0]):
+            cause = "All profiles share one queue, and this one's queue sort has other arguments than the first one's."
+            yield (profile / "pluginConfig").refusal("invalid-argument", cause, "Write the same in each profile.")
 
 
 def _mentions(profile: Place) -> Iterator[Finding]:
@@ -91,6 +94,14 @@ def _spreads(profile: Place, name: Any) -> bool:
 
 def _queue_sort(profile: Place) -> list[list[Any]]:
     return [_names(_listed(profile, "queueSort", key)) for key in ("enabled", "disabled")]
+
+
+def _queue_sort_args(profile: Place) -> Any:
+    usual = _NEEDED["queueSort"]
+    inherited = [usual] if _is_common(profile, usual) and not _is_off(profile, "queueSort", usual) else []
+    sorters = _names(_listed(profile, "queueSort")) or inherited
+    entries = (profile / "pluginConfig").items()
+    return next(((each / "args").value for each in entries if (each / "name").value in sorters), None)
 
 
 def _needed(profile: Place) -> Iterator[Finding]:

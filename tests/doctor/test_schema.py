@@ -44,6 +44,14 @@ def constraint(fields, defaulting="List"):
     return arguments("PodTopologySpread", f"{{defaultingType: '{defaulting}', defaultConstraints: [{{{fields}}}]}}")
 
 
+def sorting(*arguments, points=""):
+    configs = (f"[{{name: PrioritySort, args: {each}}}]" if each else "[]" for each in arguments)
+    profiles = (
+        f"{{schedulerName: p{n}, plugins: {{{points}}}, pluginConfig: {each}}}" for n, each in enumerate(configs)
+    )
+    return HEAD + f"profiles: [{', '.join(profiles)}]"
+
+
 RACKS = "maxSkew: 1, topologyKey: a.test/rack, whenUnsatisfiable: ScheduleAnyway"
 IGNORED = "\nextenders: [{managedResources: [{name: a.test/disk, ignoredByScheduler: true}]}]"
 NO_FIT = off("multiPoint", "NodeResourcesFit")
@@ -52,6 +60,10 @@ REFUSED = {
         constraint(RACKS, defaulting=""),
         constraint(RACKS.replace("1", "0")),
         constraint(RACKS + ", labelSelector: {}"),
+        *(constraint(RACKS.replace("a.test/rack", key)) for key in ("bad key", "a/b/c", "A.test/rack", "a" * 64)),
+        sorting("{a: 1}", ""),
+        sorting("", "{}"),
+        sorting("{a: 1}", "{a: 2}", points=on("queueSort", "PrioritySort")),
         arguments("NodeResourcesFit", "{scoringStrategy: {type: Packed}}"),
         arguments("NodeResourcesFit", "{kind: NodeAffinityArgs}"),
         arguments("NodeResourcesBalancedAllocation", "{resources: [{name: cpu, weight: 2}]}"),
@@ -150,6 +162,8 @@ ACCEPTED = [
     HEAD + "profiles: [{plugins: {filter: {disabled: [{name: Mine}]}}}]",
     HEAD + f"profiles: [{{plugins: {{multiPoint: {{enabled: {[{'name': name} for name in STOCK_PLUGINS]}}}}}}}]",
     arguments("Mine", "{anything: 1}"),
+    sorting("{a: 1, b: 2}", "{b: 2, a: 1}"),
+    sorting("null", ""),
     arguments("SelectorSpread", "{}"),
     arguments("NodeResourcesFit", "{kind: NodeResourcesFitArgs, scoringStrategy: null}"),
     constraint(RACKS + ", minDomains: 0"),
