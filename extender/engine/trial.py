@@ -10,9 +10,10 @@ from extender.engine.cycle import ActiveCycle
 from extender.engine.guard import AttemptError
 from extender.engine.profile import Profile
 from extender.framework.nodes import Nodes
-from extender.framework.protocols import Fit
+from extender.framework.protocols import Claimant, Fit
 from extender.framework.records import discard
 from extender.framework.status import Code
+from extender.model.node import Node
 from extender.model.pod import Pod, PodInfo
 
 if TYPE_CHECKING:
@@ -42,9 +43,9 @@ def _fit(engine: "Engine", before: Sequence[Profile], pods: Sequence[Pod], neede
                 return Fit("", _packing(pods, engine.cache.pods.placed))
         if not (trial.nodes and trial.missed):
             break
-        # Another order, or another first node, matters only to pods that differ or must be near each other.
+        # Another order, or another first node, matters only to pods that differ, have volumes or must be together.
         first, missed = left[0], trial.missed[0]
-        if not missed.pod_affinity.required and _shape(first) == _shape(missed):
+        if not (missed.pod_affinity.required or missed.volumes) and _shape(first) == _shape(missed):
             break
         used.update(trial.nodes)
         left = [missed, *(pod for pod in left if pod is not missed)]
@@ -66,6 +67,8 @@ def _shape(pod: Pod) -> object:
 class _Trial:
     """One try for one group, which closing `changes` undoes."""
 
+    _cycle: ActiveCycle
+
     def __init__(self, engine: "Engine", before: Sequence[Profile], avoided: set[str], changes: ExitStack) -> None:
         self.nodes: list[str] = []
         self.missed: list[Pod] = []
@@ -79,7 +82,8 @@ class _Trial:
             if len(self.nodes) >= needed or len(self.missed) > min(len(pods) - needed, _MOST_MISSES):
                 break
             try:
-                node_name = self._node_for(pod)
+                if node_name := self._node_for(pod):
+                    self._claim(cache.view.select([node_name])[0])
             except AttemptError as error:
                 node_name = ""
                 self.reasons.add(str(error))
@@ -91,6 +95,15 @@ class _Trial:
             else:
                 self.missed.append(pod)
         return len(self.nodes) >= needed
+
+    def _claim(self, node: Node) -> None:
+        """For the pod that has just passed the filters."""
+        for plugin in (each for each in self._cycle.profile.at["reserve"] if isinstance(each, Claimant)):
+            with self._cycle.running(plugin, "trial_patches"):
+                for kind, target, patch in plugin.trial_patches(self._cycle, node):
+                    # Undone by assuming it as it was. To forget it would announce a change, and start another trial.
+                    self._changes.callback(self._engine.cache.assume, kind, target)
+                    self._engine.handle.assume_object(kind, target, patch)
 
     def _node_for(self, pod: Pod) -> str:
         cache, profiles = self._engine.cache, [*self._before, self._engine.profile_for(pod)]
@@ -116,7 +129,7 @@ class _Trial:
         """The nodes that pass, and those on which preemption might help."""
         curable, reasons = [], set[str]()
         for profile in profiles:
-            cycle = ActiveCycle(self._engine, pod, profile, discard)
+            cycle = self._cycle = ActiveCycle(self._engine, pod, profile, discard)
             record, feasible, _ = steps.filter_nodes(cycle, nodes, nominated_first=True, post_filter=False)
             for number, verdict in enumerate(record.verdicts):
                 reasons.update(verdict.status.reasons)

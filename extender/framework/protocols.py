@@ -1,7 +1,7 @@
 """What the layers above give to plugins."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from extender.framework.nodes import Nodes
 from extender.framework.status import Status
@@ -62,6 +62,14 @@ class Fit(NamedTuple):
     """Why too few of them fit, or empty."""
     packing: Mapping[frozenset[str], Sequence[str]]
     """If enough do: for the UIDs of pods that are alike, the node of each one that was placed."""
+
+
+@runtime_checkable
+class Claimant(Protocol):
+    """A plugin whose claims on other objects count in `fit_together`, which runs no `reserve`."""
+
+    def trial_patches(self, cycle: "Cycle", node: Node) -> Iterable[tuple[str, KubeObject, Mapping[str, Any]]]:
+        """What `reserve` would give to `assume_object`. It must have no side effects."""
 
 
 class Handle(Protocol):

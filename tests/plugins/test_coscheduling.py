@@ -8,6 +8,7 @@ from extender.plugins import Coscheduling
 from extender.scheduler.queueing_hints import sorter_of
 from extender.testing import evaluate, node, pod
 from tests.support.gangs import GROUP, MIN_AVAILABLE, NAME, gang, members, pod_group
+from tests.support.storage import HOST, LOCAL, claim, mounts, volume
 from tests.support.world import World
 
 
@@ -219,6 +220,36 @@ def test_members_preempt_only_for_a_gang_that_can_form(size, needs, victims):
     low = [pod(f"low-{name}", cpu=2, node=name) for name in ("only", "other")]
     run = rehearsal(node("other", cpu=2), *low, *gang("job", size, needs=needs, cpu=2, priority=5), cpu=2).run()
     assert (len(run.victims), len(run.nodes)) == (victims, victims)
+
+
+def with_claims(*sizes, **fields):
+    pods = [gang("db", len(sizes), volumes=mounts(f"c{number}"), **fields)[number] for number in range(len(sizes))]
+    return [LOCAL, *(claim(f"c{number}", size=size) for number, size in enumerate(sizes)), *pods]
+
+
+def test_a_gang_that_lacks_a_volume_takes_nothing_until_there_is_one():
+    reserved, changed = [], []
+
+    class Witness(Plugin):
+        volumes_only = True
+
+        def reserve(self, cycle, node):
+            reserved.append(cycle.pod.name)
+
+    low, disk = pod("low", cpu=2, node="only"), volume("x")
+    run = rehearsal(low, disk, *with_claims("1Gi", "1Gi", cpu=1, priority=5), cpu=2, after=[Witness])
+    run.engine.handle.subscribe(lambda kind, old, new: changed.append(kind))
+    assert (holding(run.run_for(30)), reserved) == (["low"], [])
+    assert "didn't find available persistent volumes" in last_reason(run, "db-0")
+    assert "PersistentVolume" not in changed
+    assert run.engine.cache.view.get("PersistentVolume", "x").raw["spec"] == disk["spec"]
+    assert sorted(run.put(volume("y")).run().nodes) == sorted(reserved) == ["db-0", "db-1"]
+
+
+def test_a_gang_is_not_refused_because_a_small_claim_took_the_large_volume_on_trial():
+    room = node("a", {HOST: "a"}, cpu=2), node("b", {HOST: "b"}, cpu=32)
+    run = rehearsal(*room, volume("large", "a", "9Gi"), volume("small", "b", "1Gi"), *with_claims("1Gi", "9Gi", cpu=1))
+    assert run.run().nodes == {"db-0": "b", "db-1": "a"}
 
 
 def test_a_member_whose_node_is_deleted_while_it_waits_is_not_bound_there():

@@ -35,6 +35,7 @@ ERR_REASON_PV_NOT_EXIST = "node(s) unavailable due to one or more pvc(s) bound t
 ERR_REASON_UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
 
 _KINDS = (CLAIM, VOLUME, CLASS, "CSIDriver", "CSIStorageCapacity")
+_Patch = tuple[str, KubeObject, dict[str, Any]]
 
 
 class _Write(NamedTuple):
@@ -115,12 +116,13 @@ class VolumeBinding(VolumePlugin):
         if isinstance(choices := choose(state.waiting, node), str):
             return Status.unschedulable(choices)
         state.choices = choices
-        for claim, volume in choices:
-            if volume is None and claim.selected_node is None:
-                self._assume(state, CLAIM, claim.object, {"metadata": {"annotations": {SELECTED_NODE: node.name}}})
-            elif volume and not volume.claim_ref.get("uid"):
-                self._assume(state, VOLUME, volume.object, promise(claim, by_controller=not volume.claim_ref))
+        for kind, given, patch in _patches(choices, node):
+            state.writes.append(_Write(kind, self.handle.assume_object(kind, given, patch), patch))
         return None
+
+    def trial_patches(self, cycle: Cycle, node: Node) -> Iterator[_Patch]:
+        choices = choose(cycle.state.read(self, _NO_CLAIMS).waiting, node)
+        return _patches([] if isinstance(choices, str) else choices, node)
 
     def unreserve(self, cycle: Cycle, node: Node) -> None:
         for each in cycle.state.read(self, _NO_CLAIMS).writes:
@@ -143,8 +145,13 @@ class VolumeBinding(VolumePlugin):
             return Status.error(f"binding volumes: {error}")
         return Status.error("binding volumes: context deadline exceeded")
 
-    def _assume(self, state: _State, kind: str, given: KubeObject, patch: dict[str, Any]) -> None:
-        state.writes.append(_Write(kind, self.handle.assume_object(kind, given, patch), patch))
+
+def _patches(choices: list[Choice], node: Node) -> Iterator[_Patch]:
+    for claim, volume in choices:
+        if volume is None and claim.selected_node is None:
+            yield CLAIM, claim.object, {"metadata": {"annotations": {SELECTED_NODE: node.name}}}
+        elif volume and not volume.claim_ref.get("uid"):
+            yield VOLUME, volume.object, promise(claim, by_controller=not volume.claim_ref)
 
 
 def promise(claim: Claim, *, by_controller: bool) -> dict[str, Any]:
