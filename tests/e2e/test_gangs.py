@@ -81,6 +81,15 @@ def test_jobs_take_room_for_one_in_turn_past_one_that_can_never_fit(plane, mode)
     assert bound(plane, f"{mode}-job-huge") == []
 
 
+def test_a_launcher_leaves_the_large_nodes_to_its_workers(plane, mode):
+    name = f"{mode}-mpi"
+    place = pool(plane, mode, name, 2)
+    plane.create(*(node(f"{name}-{each}", {"pool": name}, cpu=8, taints=[TAINT]) for each in "ab"))
+    plane.create(gang(name, 3, cpu=1, **place)[0], *gang(name, 3, cpu=8, **place)[1:])
+    until(lambda: len(bound(plane, name)) == 3, "the gang to be bound", 20)
+    assert plane.placements()[f"{name}-0"] == name
+
+
 def test_a_member_preempts_only_once_its_gang_can_form(plane, mode):
     name = f"{mode}-urgent"
     place = pool(plane, mode, name, 2)
