@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from extender.simulation.simulation import Scenario
 
 _LONG_RUN_SECONDS = 0.5
+_LONG_RUN_OBJECTS = 2500
 
 
 @click.command(context_settings={"show_default": True})
@@ -133,6 +134,7 @@ class _Setup:
 
         self._build = partial(assembly.build_profiles, configs, plugins, assembly.STANDALONE)
         self.profiles = self._build()
+        self._announced = False
         self._extenders = open_extenders(configs[0].file, extenders)
         if self._extenders:
             stack.callback(self._extenders.close)
@@ -148,13 +150,18 @@ class _Setup:
                 scenario, reasons = with_enough_nodes(
                     scenario,
                     spare_node,
-                    lambda each: Simulation(self._build(), each).run(None, progress, self._extenders),
+                    lambda each: Simulation(self._build(), each, self._expect).run(None, progress, self._extenders),
                 )
-            simulation = Simulation(self.profiles, scenario)
+            simulation = Simulation(self.profiles, scenario, self._expect)
             recording = stack.enter_context(_recording(store, self.profiles)) if store else None
             result = simulation.run(recording, progress, self._extenders)
         result.blocked.extend(reasons)
         return result
+
+    def _expect(self, work: int) -> None:
+        if work > _LONG_RUN_OBJECTS and not self._announced:
+            self._announced = True
+            click.echo(f"Simulating {work:,} pods and claims; this takes a while.", err=True)
 
 
 def _on_snapshot(scenario: "Scenario", kubeconfig: Path, context: str | None, setups: Sequence[_Setup]) -> "Scenario":

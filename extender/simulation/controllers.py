@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from extender.cluster.admission import Admission
 from extender.cluster.manifests import Json, Manifest
@@ -32,11 +32,15 @@ WORKLOADS: dict[str, type[Workload]] = {
 
 MOST_NEW_PODS = 150_000
 """The largest cluster that Kubernetes supports."""
-MOST_WITHOUT_ROOM = 20_000
+MOST_WITHOUT_ROOM = 5_000
 """How many more than the nodes could hold. Each costs an attempt, and its answer is known."""
+MOST_FOR_ADDED_NODES = 20_000
+"""The same while nodes are being added, since the search starts with none."""
 MOST_NEW_BYTES = 200_000_000
-MOST_FOLLOWERS = 1_000_000
+MOST_FOLLOWERS = 100_000
 """Pods that Jobs start as others end."""
+_CLAIM_BYTES = 1000
+"""Of a claim and its volume, beyond the template."""
 
 
 class _Target(schema.Partial, frozen=True):
@@ -54,12 +58,23 @@ class _Autoscaler(schema.Partial, frozen=True):
 
 
 class Controllers:
-    """Creating it changes the initial state. It keeps `state.members` up to date from then on."""
+    """Creating it changes the initial state. It keeps `state.members` up to date from then on.
 
-    def __init__(self, objects: Objects, state: InitialState, admission: Admission) -> None:
+    Before it makes pods, it tells `expect` how many pods and claims the run will take on.
+    """
+
+    def __init__(
+        self,
+        objects: Objects,
+        state: InitialState,
+        admission: Admission,
+        expect: Callable[[int], None],
+        adding_nodes: bool,
+    ) -> None:
         self.removals: list[Removal] = []
         """Of pods that are gone before the run starts."""
-        self._state = state
+        self._state, self._expect = state, expect
+        self._most_without_room = MOST_FOR_ADDED_NODES if adding_nodes else MOST_WITHOUT_ROOM
         self._by_pod: dict[str, Workload] = {}
         self._workloads = _without_parts(
             [
@@ -161,8 +176,9 @@ class Controllers:
         """Each first makes one pod, which shows what the rest would cost."""
         room = sum(node.allocatable["pods"] for node in self._state.nodes.values())
         timed = any(each.timing.given for each in workloads)
-        most = MOST_NEW_PODS if timed else min(room + MOST_WITHOUT_ROOM, MOST_NEW_PODS)
-        pods = size = followers = 0
+        most = MOST_NEW_PODS if timed else min(room + self._most_without_room, MOST_NEW_PODS)
+        given = len(self._state.later) + sum(not each.pod.node_name for each in self._state.members.values())
+        pods = claims = size = followers = 0
         started = []
         for workload in workloads:
             origin = workload.entry.manifest.origin
@@ -171,15 +187,19 @@ class Controllers:
                 raise InputError(f"{origin}: the Jobs would run more than {MOST_FOLLOWERS:,} pods one after another")
             shortfall, members = workload.shortfall, workload.missing()
             if first := next(members, None):
-                pods, size = pods + shortfall, size + shortfall * len(first.manifest.json)
+                templates = workload.entry.raw["spec"].get("volumeClaimTemplates") or []
+                own = len(templates) + sum(each.source == "ephemeral" for each in first.pod.volumes)
+                pods, claims = pods + shortfall, claims + shortfall * own
+                size += shortfall * (len(first.manifest.json) + len(str(templates)) + own * _CLAIM_BYTES)
                 if pods > most or size > MOST_NEW_BYTES:
                     raise InputError(
                         f"{origin}: with its {shortfall:,} pods, the workloads exceed "
                         f"the limit of {most:,} new pods for nodes that hold {room:,}, "
-                        f"or {MOST_NEW_BYTES // 10**6} MB of pods"
+                        f"or {MOST_NEW_BYTES // 10**6} MB of pods and claims"
                     )
                 workload.pods.append(self._enrol(first, workload).pod)
                 started.append((workload, members))
+        self._expect(given + pods + followers + claims)
         for workload, members in started:
             workload.pods += [self._enrol(member, workload).pod for member in members]
 

@@ -42,12 +42,15 @@ class Scenario(NamedTuple):
     added_nodes: Sequence[Manifest] = ()
     seed: int = 0
     first_of_equals: bool = False
+    adding_nodes: bool = False
 
 
 class Simulation(Observer):
     """Creating it reads the input, and raises InputError for what is wrong with it. It runs once."""
 
-    def __init__(self, profiles: Sequence[Profile], scenario: Scenario) -> None:
+    def __init__(
+        self, profiles: Sequence[Profile], scenario: Scenario, expect: Callable[[int], None] = lambda work: None
+    ) -> None:
         self._scenario = scenario
         watches = Needs.of(plugin for profile in profiles for plugin in profile.plugins).watches.values()
         files = [*scenario.files, *scenario.added_nodes]
@@ -62,7 +65,7 @@ class Simulation(Observer):
         state.cordon(select_nodes("--drain", scenario.drain, original))
         existing = (each for each in state.members.values() if each.dumped or each.pod.node_name or each.pod.owner)
         self._quotas = Quotas(objects, existing)
-        self._controllers = Controllers(objects, state, admission)
+        self._controllers = Controllers(objects, state, admission, expect, scenario.adding_nodes)
         self._budgets = Budgets(objects, state)
         self._drain = Drain(state, self._budgets)
         self._clock = VirtualClock()

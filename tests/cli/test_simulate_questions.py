@@ -222,3 +222,17 @@ def test_nodes_are_added_for_the_resources_that_a_gang_waits_for(least, added):
     member = pod("member", {"scheduling.x-k8s.io/pod-group": "g"}, cpu=1)
     result = simulate([*cluster, member], "--plugin", "Coscheduling", "--add-nodes", "big.json", "-o", "json")
     assert (result.exit_code, json.loads(result.stdout)["addedNodes"]) == (not added, added)
+
+
+@pytest.mark.parametrize(("completions", "said"), [(4, 0), (5, 1)])
+def test_a_long_run_is_announced_once_and_is_no_warning(completions, said, monkeypatch):
+    monkeypatch.setattr(sys.modules["extender.cli.simulate"], "_LONG_RUN_OBJECTS", 5)
+    job = timed(workload("Job", "job", completions=completions), None, "1s")
+    result = simulate([job, pod()], "--add-nodes", "big.json", "--strict")
+    assert (result.exit_code, result.stderr) == (0, "Simulating 6 pods and claims; this takes a while.\n" * said)
+
+
+def test_added_nodes_may_hold_more_pods_than_are_otherwise_tried(monkeypatch):
+    monkeypatch.setattr("extender.simulation.controllers.MOST_WITHOUT_ROOM", 1)
+    web = workload("Deployment", "web", replicas=2)
+    assert (simulate([web]).exit_code, simulate([web], "--add-nodes", "big.json").exit_code) == (2, 0)

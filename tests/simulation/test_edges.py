@@ -6,6 +6,7 @@ from extender import InputError
 from extender.plugins.interpodaffinity import plugin as interpodaffinity
 from extender.scheduler import UnportedPlugins
 from extender.testing import node, nodes, pod
+from tests.support.storage import claim
 from tests.support.workloads import nodes_of, simulate, thing, tried, workload
 
 GPU = {"containers": [{"name": "c", "resources": {"limits": {"example.com/gpu": 1}}}]}
@@ -65,14 +66,20 @@ def test_the_limit_on_new_pods_is_for_all_workloads_together(kind, size):
 
 
 def test_far_more_pods_than_the_nodes_could_hold_are_refused():
-    with pytest.raises(InputError, match="limit of 20,110 new pods for nodes that hold 110"):
-        simulate(node("a"), workload("Deployment", "web", replicas=20_111))
+    with pytest.raises(InputError, match="limit of 5,110 new pods for nodes that hold 110"):
+        simulate(node("a"), workload("Deployment", "web", replicas=5_111))
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "DaemonSet"])
 def test_new_pods_are_limited_in_bytes(kind):
     with pytest.raises(InputError, match="200 MB"):
         simulate(*nodes(250), workload(kind, "big", {"hostname": "x" * 10**6}, replicas=250))
+
+
+def test_claims_count_towards_the_limit_in_bytes():
+    claims = [claim(f"v{number}") for number in range(100)]
+    with pytest.raises(InputError, match="200 MB of pods and claims"):
+        simulate(node("a"), workload("StatefulSet", "db", replicas=2000, volumeClaimTemplates=claims))
 
 
 def test_a_job_skips_its_finished_indexes_without_counting_through_them():

@@ -101,7 +101,7 @@ def test_plugins_see_the_virtual_time_and_no_pod_before_it_arrives():
     [
         (timed(pod(), "2d"), r"Pod pod: metadata.annotations\[kube-extender/arrives-after\]: '2d' is not a duration"),
         (timed(workload("Job", "job"), None, "-1s"), r"spec.template.metadata.annotations\[.*\]: '-1s' is negative"),
-        (timed(workload("Job", "job", completions=10**9), None, "1s"), "more than 1,000,000 pods one after another"),
+        (timed(workload("Job", "job", completions=999_999), None, "1s"), "more than 100,000 pods one after another"),
     ],
 )
 def test_a_bad_time_is_refused(manifest, error):
