@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from marshmallow import ValidationError, validate
+from marshmallow import validate
 from numpy.typing import NDArray
 
-from extender import Cluster, InputError, Mask, Nodes, Pod, PodInfo, Selector, SpreadConstraint, Watch
+from extender import Cluster, Mask, Nodes, Pod, PodInfo, Selector, SpreadConstraint, Watch
 from extender.plugins.tainttoleration import tolerated
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -18,21 +18,12 @@ _OWNERS = {"ReplicationController": "v1", "ReplicaSet": "apps/v1", "StatefulSet"
 SELECTOR_SOURCES = tuple(Watch(kind, fields=("spec.selector",)) for kind in ("Service", *_OWNERS))
 
 
-class _LabelKey(validate.Validator):
-    def __call__(self, key: str) -> str:
-        try:
-            Selector.parse({"matchExpressions": [{"key": key, "operator": "Exists"}]})
-        except InputError:
-            raise ValidationError(f"{key!r} is not a valid label key") from None
-        return key
-
-
 @dataclass(frozen=True)
 class DefaultConstraint:
     """A constraint for pods that have none. Its selector comes from the pod's Services and owner."""
 
     max_skew: Annotated[int, validate.Range(min=1)]
-    topology_key: Annotated[str, _LabelKey()]
+    topology_key: Annotated[str, validate.Length(min=1)]
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
     min_domains: Annotated[int, validate.Range(min=1)] | None = None
     node_affinity_policy: Literal["Honor", "Ignore"] | None = None

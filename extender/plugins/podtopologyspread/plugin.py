@@ -5,7 +5,7 @@ import numpy as np
 from marshmallow import ValidationError
 from numpy.typing import NDArray
 
-from extender import ClusterEvent, Cycle, Node, Nodes, Plugin, Pod, PodInfo, Rejection, Status
+from extender import ClusterEvent, Cycle, InputError, Node, Nodes, Plugin, Pod, PodInfo, Rejection, Selector, Status
 from extender.plugins.podtopologyspread.constraints import (
     SELECTOR_SOURCES,
     SYSTEM_DEFAULTS,
@@ -35,6 +35,12 @@ class PodTopologySpread(Plugin):
     def validate(self) -> None:
         if self.defaulting_type == "System" and self.default_constraints:
             raise ValidationError("must be List when defaultConstraints are given", "defaultingType")
+        for index, each in enumerate(self.default_constraints):
+            try:
+                Selector.parse({"matchExpressions": [{"key": each.topology_key, "operator": "Exists"}]})
+            except InputError:
+                problem = f"{each.topology_key!r} is not a valid label key"
+                raise ValidationError({index: {"topologyKey": [problem]}}, "defaultConstraints") from None
         pairs = [(each.topology_key, each.when_unsatisfiable) for each in self.default_constraints]
         if len(set(pairs)) < len(pairs):
             raise ValidationError(
