@@ -6,7 +6,7 @@ from extender.framework.cycle import Cycle, CycleState
 from extender.framework.events import Action, ClusterEvent
 from extender.framework.nodes import Mask, Nodes, Topology
 from extender.framework.plugin import Plugin
-from extender.framework.protocols import Cluster, Handle, WaitingPod
+from extender.framework.protocols import Cluster, Fit, Handle, WaitingPod
 from extender.framework.status import Code, Nomination, PreFilterResult, Rejection, Status
 from extender.framework.tally import Tally, tally
 from extender.model.duration import format_duration, parse_duration
@@ -31,6 +31,7 @@ __all__ = [
     "Column",
     "Cycle",
     "CycleState",
+    "Fit",
     "Handle",
     "HostPort",
     "InputError",

@@ -2,12 +2,11 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
 
-from extender.cluster.identities import identified
 from extender.cluster.manifests import Json, Manifest
 from extender.errors import InputError, blaming, suggestion
 from extender.model import schema
@@ -94,15 +93,10 @@ class Admission:
         self._runtimes: dict[str, _RuntimeClass] = {}
         self._defaults: dict[str, dict[str, list[schema.Resources]]] = defaultdict(dict)
         """By namespace and LimitRange."""
-        self._identified: dict[int, tuple[Manifest, Manifest]] = {}
-        """Before and after. By `id`, since equal manifests may be two objects; holding the first keeps that valid."""
 
-    def learn(self, manifests: Sequence[Manifest]) -> None:
-        """Take note of which object each is, and of the classes and limits for the pods admitted from now on."""
-        self._identified = {}
-        for given, manifest in zip(manifests, identified(manifests), strict=True):
-            if manifest is not given:
-                self._identified[id(given)] = given, manifest
+    def learn(self, manifests: Iterable[Manifest]) -> None:
+        """Take note of the classes and limits among these, for the pods that are admitted from now on."""
+        for manifest in manifests:
             if manifest.kind == "Pod":
                 # `kubectl get all` leaves the classes out, but their pods show them.
                 if (spec := _admitted_spec(manifest)) and spec.priority_class_name:
@@ -135,9 +129,7 @@ class Admission:
         return bool(manifest.read(_Named).metadata.uid)
 
     def admitted(self, manifest: Manifest) -> Manifest:
-        """A pod or node as a scheduler would be shown it. Any other kind gets no more than a name."""
-        if found := self._identified.get(id(manifest)):
-            manifest = found[1]
+        """A pod or node as a scheduler would be shown it. Any other kind stays as it is."""
         if manifest.kind not in ("Pod", "Node") or self.has_passed(manifest):
             return manifest
         with blaming(manifest.origin):

@@ -9,6 +9,7 @@ import msgspec
 
 from extender.cluster.admission import Admission
 from extender.cluster.cache import Cache, key_of
+from extender.cluster.identities import identified
 from extender.cluster.manifests import Manifest
 from extender.errors import ClusterError, InputError, blaming
 from extender.model.frozen import FrozenDict
@@ -39,7 +40,7 @@ class MemoryCluster:
     def load(self, manifests: Iterable[Manifest]) -> None:
         """Create the objects, or replace those of the same name."""
         skipped: Counter[str] = Counter()
-        self.admission.learn(manifests := list(manifests))
+        self.admission.learn(manifests := list(identified(manifests)))
         for manifest in manifests:
             if not (kinds := self._reading(manifest)):
                 skipped[manifest.kind] += not self.admission.reads(manifest)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from extender.cluster.admission import Admission
+from extender.cluster.identities import identified
 from extender.cluster.manifests import Json, Manifest, manifests_in, read_manifests
 from extender.documents import STANDARD_INPUT, json_documents, read_file, source_name
 from extender.errors import InputError, blaming, suggestion
@@ -77,8 +78,8 @@ class _Admitted(NamedTuple):
 
 def compose(verb: str, given: Sequence[Manifest], cluster: Sequence[Manifest], choices: Choices) -> bytes:
     """The pod is one of `given`, unless it is chosen by name. Nodes and victims come from the cluster too."""
-    (admission := Admission()).learn([*cluster, *given])
-    known = _admitted([*cluster, *given], admission)
+    (admission := Admission()).learn(manifests := list(identified([*cluster, *given])))
+    known, given = _admitted(manifests, admission), manifests[len(cluster) :]
     pod = (
         _named_pod(choices.pod, known, "--pod")
         if choices.pod
@@ -98,7 +99,7 @@ def compose(verb: str, given: Sequence[Manifest], cluster: Sequence[Manifest], c
 
 def placed_pods(manifests: Sequence[Manifest]) -> dict[str, str]:
     """The node of each pod that kube-scheduler would count, by UID."""
-    (admission := Admission()).learn(manifests)
+    (admission := Admission()).learn(manifests := list(identified(manifests)))
     pods = _admitted(manifests, admission).pods.values()
     return {pod.uid: pod.node_name for pod in pods if pod.node_name and not pod.finished}
 

@@ -51,7 +51,7 @@ def with_enough_nodes(
     def grown(copies: int) -> Scenario:
         added = list(islice(_copies(node, taken), copies))
         csi_copies = [with_metadata(drivers, name=_name(each)) for each in added] if drivers else []
-        return scenario._replace(files=[*scenario.files, *csi_copies], added_nodes=added, adding_nodes=True)
+        return scenario._replace(files=[*scenario.files, *csi_copies], added_nodes=added)
 
     too_few, enough, gangs = -1, 0, list(_gang_resources(given))
     with _no_warnings():

@@ -32,10 +32,8 @@ WORKLOADS: dict[str, type[Workload]] = {
 
 MOST_NEW_PODS = 150_000
 """The largest cluster that Kubernetes supports."""
-MOST_WITHOUT_ROOM = 5_000
+MOST_WITHOUT_ROOM = 20_000
 """How many more than the nodes could hold. Each costs an attempt, and its answer is known."""
-MOST_FOR_ADDED_NODES = 20_000
-"""The same while nodes are being added, since the search starts with none."""
 MOST_NEW_BYTES = 200_000_000
 MOST_FOLLOWERS = 100_000
 """Pods that Jobs start as others end."""
@@ -64,17 +62,11 @@ class Controllers:
     """
 
     def __init__(
-        self,
-        objects: Objects,
-        state: InitialState,
-        admission: Admission,
-        expect: Callable[[int], None],
-        adding_nodes: bool,
+        self, objects: Objects, state: InitialState, admission: Admission, expect: Callable[[int], None]
     ) -> None:
         self.removals: list[Removal] = []
         """Of pods that are gone before the run starts."""
         self._state, self._expect = state, expect
-        self._most_without_room = MOST_FOR_ADDED_NODES if adding_nodes else MOST_WITHOUT_ROOM
         self._by_pod: dict[str, Workload] = {}
         self._workloads = _without_parts(
             [
@@ -176,7 +168,7 @@ class Controllers:
         """Each first makes one pod, which shows what the rest would cost."""
         room = sum(node.allocatable["pods"] for node in self._state.nodes.values())
         timed = any(each.timing.given for each in workloads)
-        most = MOST_NEW_PODS if timed else min(room + self._most_without_room, MOST_NEW_PODS)
+        most = MOST_NEW_PODS if timed else min(room + MOST_WITHOUT_ROOM, MOST_NEW_PODS)
         given = len(self._state.later) + sum(not each.pod.node_name for each in self._state.members.values())
         pods = claims = size = followers = 0
         started = []

@@ -74,9 +74,8 @@ class Deployment(Workload):
             newest = max(self.replica_sets, key=lambda each: (_revision_number(each.entry), each.wanted))
             return newest.entry.name, newest.template.labels.get(_HASH)
         if hashed := [pod for pod in self.active if _HASH in pod.labels and not self.rolls_out]:
-            revision = max(hashed, key=lambda pod: (not pod.node_name, not pod.start_time, pod.start_time)).labels[
-                _HASH
-            ]
+            latest = max(hashed, key=lambda pod: (not pod.node_name, not pod.start_time, pod.start_time))
+            revision = latest.labels[_HASH]
         else:
             revision = suffix_from(msgspec.json.encode(self.template.raw, order="sorted"), 10)
         return f"{self.entry.name}-{revision}", revision

@@ -42,7 +42,6 @@ class Scenario(NamedTuple):
     added_nodes: Sequence[Manifest] = ()
     seed: int = 0
     first_of_equals: bool = False
-    adding_nodes: bool = False
 
 
 class Simulation(Observer):
@@ -56,7 +55,7 @@ class Simulation(Observer):
         files = [*scenario.files, *scenario.added_nodes]
         objects = Objects(scenario.snapshot.manifests, files, {each.kind for each in watches}, scenario.namespace)
         admission = Admission(strict=True)
-        admission.learn([entry.manifest for kind in KINDS for entry in objects.of_kind(kind)])
+        admission.learn(entry.manifest for kind in KINDS for entry in objects.of_kind(kind))
         self._state = state = InitialState(objects, admission)
         original = dict(list(state.nodes.items())[: len(state.nodes) - len(scenario.added_nodes)])
         state.lose(select_nodes("--lose", scenario.lose, original))
@@ -65,7 +64,7 @@ class Simulation(Observer):
         state.cordon(select_nodes("--drain", scenario.drain, original))
         existing = (each for each in state.members.values() if each.dumped or each.pod.node_name or each.pod.owner)
         self._quotas = Quotas(objects, existing)
-        self._controllers = Controllers(objects, state, admission, expect, scenario.adding_nodes)
+        self._controllers = Controllers(objects, state, admission, expect)
         self._budgets = Budgets(objects, state)
         self._drain = Drain(state, self._budgets)
         self._clock = VirtualClock()

@@ -230,9 +230,3 @@ def test_a_long_run_is_announced_once_and_is_no_warning(completions, said, monke
     job = timed(workload("Job", "job", completions=completions), None, "1s")
     result = simulate([job, pod()], "--add-nodes", "big.json", "--strict")
     assert (result.exit_code, result.stderr) == (0, "Simulating 6 pods and claims; this takes a while.\n" * said)
-
-
-def test_added_nodes_may_hold_more_pods_than_are_otherwise_tried(monkeypatch):
-    monkeypatch.setattr("extender.simulation.controllers.MOST_WITHOUT_ROOM", 1)
-    web = workload("Deployment", "web", replicas=2)
-    assert (simulate([web]).exit_code, simulate([web], "--add-nodes", "big.json").exit_code) == (2, 0)

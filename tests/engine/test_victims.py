@@ -15,6 +15,7 @@ class Slots(Plugin):
     def filter(self, cycle, node):
         if sum(int(each.labels["slots"]) for each in (*node.pods, cycle.pod)) > 4:
             return Status.unschedulable("node(s) had too few slots")
+        return None
 
     def post_filter(self, cycle, rejected):
         for each in cycle.cluster.node("a").pods:

@@ -66,8 +66,8 @@ def test_the_limit_on_new_pods_is_for_all_workloads_together(kind, size):
 
 
 def test_far_more_pods_than_the_nodes_could_hold_are_refused():
-    with pytest.raises(InputError, match="limit of 5,110 new pods for nodes that hold 110"):
-        simulate(node("a"), workload("Deployment", "web", replicas=5_111))
+    with pytest.raises(InputError, match="limit of 20,110 new pods for nodes that hold 110"):
+        simulate(node("a"), workload("Deployment", "web", replicas=20_111))
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "DaemonSet"])
