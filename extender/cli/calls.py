@@ -12,6 +12,7 @@ import click
 from click.core import ParameterSource
 
 from extender.cli.options.client import open_source, output_flag, source_flags, split_pod
+from extender.cli.options.environment import own_variable
 from extender.cli.options.serving import together
 from extender.cli.options.values import DURATION, NEW_FILE
 from extender.errors import InputError
@@ -56,7 +57,13 @@ def _conditions(
 @click.group(invoke_without_command=True, short_help="List, follow, show, export and import recorded calls.")
 @source_flags
 @_filter_flags
-@click.option("--node", default="", metavar="NAME", help="Only calls that chose, bound to or refused this node.")
+@click.option(
+    "--node",
+    default="",
+    metavar="NAME",
+    help="Only calls that chose, bound to or refused this node.",
+    **own_variable("CALLS_NODE"),
+)
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="How many of the newest.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing calls as they are recorded.")
 @output_flag

@@ -16,7 +16,11 @@ from extender.cli.options.values import FILE
 @click.command(short_help="Say why a pod is where it is, or nowhere.")
 @click.argument("name", metavar="NAMESPACE/POD")
 @source_flags
-@click.option("--kubeconfig", type=FILE, help="Instead of a recording, read this file's current cluster. Only reads.")
+@click.option(
+    "--kubeconfig",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Instead of a recording, read this file's current cluster. Only reads.",
+)
 @context_option
 @click.option("--scheduler-config", type=FILE, help="With --kubeconfig, kube-scheduler's, if it is not the default.")
 @click.option("--attempt", type=int, default=-1, metavar="N", help="From 1, the oldest; or from -1, the latest.")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from extender.cli.options.client import TargetFlags, output_flag, target_options
+from extender.cli.options.environment import own_variable
 from extender.cli.options.serving import DEFAULT_STORE
 from extender.cli.options.values import DURATION, STORE
 from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
@@ -25,9 +26,16 @@ if TYPE_CHECKING:
 @click.option("--pod", metavar="[NAMESPACE/]POD", default="", help="Only this pod's calls.")
 @click.option("--verb", "verbs", type=click.Choice(VERBS), multiple=True, help="Only this verb's calls. Repeatable.")
 @click.option("--last", type=click.IntRange(1, 2**62), metavar="N", help="Look only at the log's latest N calls.")
-@click.option("--since", type=DURATION, help="Only the calls of this last period, such as 24h.")
+@click.option(
+    "--since", type=DURATION, help="Only the calls of this last period, such as 24h.", **own_variable("REPLAY_SINCE")
+)
 @click.option("--bind", is_flag=True, help="Send bind calls too. A live extender will then bind real pods.")
-@click.option("--follow", is_flag=True, help="Try the plugins on each new call, until interrupted.")
+@click.option(
+    "--follow",
+    is_flag=True,
+    help="Try the plugins on each new call, until interrupted.",
+    **own_variable("REPLAY_FOLLOW"),
+)
 @click.option("--weight", type=click.IntRange(1), help="The entry's, for the moves.  [default: as recorded, or 1]")
 @click.option("--ignore-unported", is_flag=True, help="For a recording of schedule with this flag.")
 @target_options

@@ -12,6 +12,7 @@ import click
 import msgspec
 
 from extender.cli.options.context import check_context, context_option
+from extender.cli.options.environment import own_variable
 from extender.cli.options.serving import plugin_options
 from extender.cli.options.values import FILE, NAMESPACE, NEW_FILE
 from extender.errors import InputError
@@ -32,7 +33,13 @@ _LONG_RUN_OBJECTS = 2500
 @click.argument("files", metavar="FILE...", nargs=-1, type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option("--kubeconfig", type=FILE, help="Start from a snapshot of this file's current cluster. Only reads.")
 @context_option
-@click.option("-n", "--namespace", type=NAMESPACE, help="For objects that name none. [default: the context's]")
+@click.option(
+    "-n",
+    "--namespace",
+    type=NAMESPACE,
+    help="For objects that name none. [default: the context's]",
+    **own_variable("SIMULATE_NAMESPACE"),
+)
 @click.option("--drain", metavar="NODES", multiple=True, help="Drain a node, or those that a selector matches.")
 @click.option("--lose", metavar="NODES", multiple=True, help="Remove a node at once, or those that a selector matches.")
 @click.option("--add-nodes", type=FILE, help="Find how few copies of this Node make every pod fit.")
@@ -47,12 +54,16 @@ _LONG_RUN_OBJECTS = 2500
 @click.option(
     "--store",
     type=NEW_FILE,
-    envvar="KUBE_EXTENDER_SIMULATE_STORE",
-    show_envvar=True,
+    **own_variable("SIMULATE_STORE"),
     help="Record every attempt in this call log, for `explain`.",
 )
 @click.option("--report", type=NEW_FILE, metavar="FILE.html", help="Write a page of totals and charts.")
-@click.option("--strict", is_flag=True, help="Exit with 1 for a victim of preemption or a warning too.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit with 1 for a victim of preemption or a warning too.",
+    **own_variable("SIMULATE_STRICT"),
+)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format.")
 def simulate(
     files: Sequence[Path],

@@ -41,7 +41,9 @@ class Profile:
 
     @cached_property
     def without_volumes(self) -> "Profile":
-        at = {hook: [each for each in plugins if not each.volumes_only] for hook, plugins in self.at.items()}
+        at = {
+            hook: [each for each in plugins if not each.skips_pods_without_volumes] for hook, plugins in self.at.items()
+        }
         return self if at == self.at else replace(self, at=at)
 
     @cached_property

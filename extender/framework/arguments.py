@@ -14,7 +14,7 @@ from extender.errors import InputError, suggestion
 from extender.model.duration import parse_duration
 
 REQUIRED: Any = dataclasses.MISSING
-_NOT_ARGUMENTS = frozenset({"handle", "name", "pod_annotations", "reads_pods", "volumes_only", "watches"})
+_NOT_ARGUMENTS = frozenset({"handle", "name", "pod_annotations", "reads_pods", "skips_pods_without_volumes", "watches"})
 
 
 class Argument(NamedTuple):

@@ -43,7 +43,7 @@ class Plugin:
     """The annotations of placed pods that it reads."""
     watches: ClassVar[Collection[str | Watch]] = ()
     """The kinds besides nodes and pods that it reads."""
-    volumes_only: ClassVar[bool] = False
+    skips_pods_without_volumes: ClassVar[bool] = False
     """Whether to leave out its hooks from `pre_filter` on for a pod with no `volumes`, which then pays nothing."""
 
     handle: Handle

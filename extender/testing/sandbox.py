@@ -164,7 +164,8 @@ class Sandbox:
             _, feasible, after = steps.filter_nodes(cycle, cycle.cluster.nodes, nominated_first=True)
             if len(feasible):
                 best = steps.select_node(feasible, totals(steps.score_nodes(cycle, feasible)), ties=None)
-                binding = steps.assume(cycle, steps.recheck(cycle, best.name))
+                fresh = self._engine.new_cycle(cycle.pod)  # As in a bind call.
+                binding = steps.assume(fresh, steps.recheck(fresh, best.name))
             else:
                 steps.preempt(cycle, after)
         if len(feasible):

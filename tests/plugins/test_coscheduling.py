@@ -231,7 +231,7 @@ def test_a_gang_that_lacks_a_volume_takes_nothing_until_there_is_one():
     reserved, changed = [], []
 
     class Witness(Plugin):
-        volumes_only = True
+        skips_pods_without_volumes = True
 
         def reserve(self, cycle, node):
             reserved.append(cycle.pod.name)

@@ -118,7 +118,7 @@ def test_a_profile_may_still_name_the_score_by_capacity(caplog):
 
 def test_a_plugin_for_volumes_is_not_asked_about_a_pod_that_has_none():
     class Refuses(Plugin):
-        volumes_only = True
+        skips_pods_without_volumes = True
 
         def filter(self, cycle, node):
             return Status.unschedulable("no")

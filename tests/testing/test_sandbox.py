@@ -19,6 +19,16 @@ def test_scheduling_fills_the_cluster_and_removing_frees_it():
     assert sandbox.evaluate(pod("r"), nodes=["a"]).feasible == []
 
 
+def test_reserve_gets_a_fresh_state_as_in_a_bind_call():
+    seen = []
+    remembers = plugin(
+        filter=lambda self, cycle, node: cycle.state.write(self, [*cycle.state.read(self, ()), node.name]),
+        score=lambda self, cycle, node: 100 * (node.name == "b"),
+        reserve=lambda self, cycle, node: seen.extend(cycle.state.read(self)),
+    )
+    assert (Sandbox(node("a"), node("b"), plugins=[remembers]).schedule(pod()), seen) == ("b", ["b"])
+
+
 def test_a_placed_pod_does_not_crowd_itself_out():
     assert Sandbox(node("a"), pod(node="a"), plugins=[ONE_EACH]).evaluate(pod()).feasible == ["a"]
 

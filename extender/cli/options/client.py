@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from extender.cli.options.environment import own_variable
 from extender.cli.options.serving import DEFAULT_STORE, together
 from extender.cli.options.values import DURATION, FILE, FILE_OR_FOLDER, STORE
 from extender.wire.protocol import MAX_EXTENDER_SCORE, VERBS
@@ -34,8 +35,7 @@ TLS_OPTIONS = (
     click.option(
         "--insecure",
         is_flag=True,
-        envvar="KUBE_EXTENDER_SKIP_VERIFY",
-        show_envvar=True,
+        **own_variable("SKIP_VERIFY"),
         help="Do not verify its certificate.",
     ),
 )

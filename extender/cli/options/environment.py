@@ -37,6 +37,11 @@ def read_flags_from_environment(group: click.Group) -> None:
             read_flags_from_environment(command)
 
 
+def own_variable(name: str) -> dict[str, Any]:
+    """For an option that must not pick up the variable of another command's flag of the same name."""
+    return {"envvar": _PREFIX + name, "show_envvar": True}
+
+
 def variable_for(option: click.Option, flag: str) -> str:
     return str(option.envvar or _PREFIX + flag.removeprefix("--").replace("-", "_").upper())
 

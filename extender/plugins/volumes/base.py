@@ -13,7 +13,7 @@ SKIP = Status.skip()
 class VolumePlugin(Plugin):
     """Without the kinds that it watches, it keeps the pods that need them pending, and says why."""
 
-    volumes_only = True
+    skips_pods_without_volumes = True
     lenient = False
     """Whether it skips those pods instead."""
 
