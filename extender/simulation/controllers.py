@@ -83,7 +83,7 @@ class Controllers:
                 log.warning("%s: %s", workload.entry.manifest.origin, restraint)
             if workload.entry.replaced:
                 self._shrink(workload)
-        outdated = {each: each.outdated() for each in self._workloads if each.rolls_out}
+        outdated = {each: each.outdated() for each in self._workloads}
         # A live cluster's controllers have made what they can. Only new nodes give them more to do.
         self._grow(
             [each for each in self._workloads if not each.entry.live or each in rescaled or isinstance(each, DaemonSet)]

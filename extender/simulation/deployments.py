@@ -17,7 +17,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 
 class Deployment(Workload):
-    """The pods of all its revisions count, so a rollout in progress adds only what is missing from `replicas`."""
+    """The pods of all its revisions count towards `replicas`."""
 
     default_update = ("25%", "25%")
     replica_sets: tuple[Workload, ...] = ()
@@ -34,6 +34,14 @@ class Deployment(Workload):
         for name, pods in self._state.owned_by("ReplicaSet", self.entry.namespace).items():
             if name not in listed and name.rpartition("-")[0] == self.entry.name:
                 self.pods += [pod for pod in pods if self.selector.matches(pod.labels)]
+
+    def outdated(self) -> list[PodInfo]:
+        if self.rolls_out or self.spec.paused:
+            return super().outdated()
+        return [pod for pod in self._by_seniority()[::-1] if _HASH in pod.labels and self._is_left_behind(pod)]
+
+    def renewal(self, old: PodInfo) -> Member | None:
+        return super().successor(old)
 
     def surplus(self) -> list[PodInfo]:
         if self.wanted and self.pace and any(map(self._is_left_behind, self.active)):  # The rollout keeps its surge.

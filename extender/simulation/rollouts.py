@@ -14,8 +14,9 @@ class Rollout:
     def __init__(self, workload: Workload, pace: Pace, old: list[PodInfo]) -> None:
         self._workload, self._pace = workload, pace
         self._old = {pod.uid: pod for pod in old}
-        self._unpaired = dict(self._old)
-        self._unplaced = {pod.uid: "" for pod in workload.active if not pod.node_name}
+        surged = max(len(workload.active) - workload.wanted, 0) if workload.kind == "Deployment" else 0
+        self._unpaired = {pod.uid: pod for pod in old[surged:]}
+        self._unplaced = {pod.uid: "" for pod in workload.active if not pod.node_name and pod.uid not in self._old}
         """The new pods that have no node yet, each with the UID of its old pod."""
         self._evicted: set[str] = set()
 
@@ -29,17 +30,22 @@ class Rollout:
                     yield successor
             elif self._old and surplus - len(self._unplaced) + self._pace.unavailable > 0:
                 pod = self._old.pop(relieved, None) or self._old.pop(next(iter(self._old)))
+                self._unplaced.pop(pod.uid, None)
                 yield Removal(pod, f"{self._workload} has a new template")
             else:
                 return
 
     def successor(self, pod: PodInfo) -> Member | None:
         """For a pod that something else has removed."""
-        if self._old.pop(pod.uid, None):
+        if (old := self._old.pop(pod.uid, None)) and self._workload.rolls_out:
             self._evicted.add(pod.uid)
             return self._pair(pod) if pod.uid in self._unpaired else None
         if (successor := self._workload.successor(pod)) and not successor.pod.node_name:
             self._unplaced[successor.pod.uid] = ""
+        if old and successor:  # Its old ReplicaSet has made a copy.
+            self._old[successor.pod.uid] = successor.pod
+            if self._unpaired.pop(pod.uid, None):
+                self._unpaired[successor.pod.uid] = successor.pod
         return successor
 
     def doubts(self) -> Iterator[tuple[str, str]]:
@@ -56,6 +62,6 @@ class Rollout:
 
     def _pair(self, old: PodInfo) -> Member | None:
         del self._unpaired[old.uid]
-        if successor := self._workload.successor(old):
+        if successor := self._workload.renewal(old):
             self._unplaced[successor.pod.uid] = old.uid
         return successor

@@ -238,6 +238,7 @@ class Simulation(Observer):
                 self._submit(step)
             else:
                 self._delete(step.pod)
+                self._tried -= self._placements.pop(step.pod.uid, None) is not None
                 self._removed.append((step, None))
 
     def _evict(self, removals: Iterable[Removal]) -> None:

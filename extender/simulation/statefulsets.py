@@ -22,7 +22,7 @@ class StatefulSet(Workload):
 
     def outdated(self) -> list[PodInfo]:
         highest_first = sorted(self.active, key=lambda pod: -(_ordinal(pod.name) or 0))
-        return [pod for pod in highest_first if not self._is_below_partition(pod)]
+        return [pod for pod in highest_first if self.rolls_out and not self._is_below_partition(pod)]
 
     def surplus(self) -> list[PodInfo]:
         return [pod for pod in self.active if not self._is_wanted(pod.name)]

@@ -85,6 +85,24 @@ class Spec(schema.Partial, frozen=True):
         return [not self.suspend, *(1 if each is None else each for each in counts)]
 
 
+class _Progress(schema.Partial, frozen=True):
+    """Of a StatefulSet's or a DaemonSet's rollout."""
+
+    current_revision: str | None = None
+    update_revision: str | None = None
+    current_number_scheduled: int = 0
+    updated_number_scheduled: int = 0
+
+    @property
+    def is_partial(self) -> bool:
+        lags = self.updated_number_scheduled < self.current_number_scheduled
+        return lags or self.current_revision != self.update_revision
+
+
+class _Reported(schema.Partial, frozen=True):
+    status: _Progress | None = None
+
+
 class _Specified(schema.Partial, frozen=True):
     spec: Spec
 
@@ -154,10 +172,17 @@ class Workload:
 
     @property
     def restraint(self) -> str:
-        """What keeps a file's new pods from being tried."""
+        """What keeps its new pods from being tried."""
         if self.has_new_template and self.active and (not self.rolls_out or len(self.outdated()) < len(self.active)):
             setting = "partition" if self.rolls_out else "paused" if self.spec.paused else "OnDelete"
             return f"{setting} holds its new template back, so not all of its pods are tried with it"
+        status = (self.entry.replaced or self.entry).read(_Reported).status
+        if (
+            status
+            and status.is_partial
+            and not (self.rolls_out or self._update.partition or self._strategy.type == "OnDelete")
+        ):
+            return "its rollout is under way, and the rest of it is not tried"
         return ""
 
     @cached_property
@@ -172,7 +197,7 @@ class Workload:
 
     def outdated(self) -> list[PodInfo]:
         """The pods that a rollout replaces, in its order."""
-        return self._by_seniority()[::-1]
+        return self._by_seniority()[::-1] if self.rolls_out else []
 
     @property
     def wanted(self) -> int:
@@ -197,6 +222,10 @@ class Workload:
 
     def successor(self, victim: PodInfo) -> Member | None:
         return self._make(next(self._names))
+
+    def renewal(self, old: PodInfo) -> Member | None:
+        """The pod that a rollout puts in its place."""
+        return self.successor(old)
 
     def _by_seniority(self) -> list[PodInfo]:
         return sorted(self.active, key=lambda pod: (not pod.node_name, pod.start_time, pod.name))

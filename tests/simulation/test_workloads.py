@@ -29,7 +29,6 @@ def job(status=None, **spec):
         pytest.param([WEB, NEW], 3, id="a dump without pods"),
         pytest.param([NEW, RUNNING[0]], 1, id="a dump without the Deployment"),
         pytest.param([WEB, revision(WEB, 1, 0), NEW, *RUNNING], 0, id="an old revision"),
-        pytest.param([WEB, OLD, NEW, pod_of(OLD, "a"), pod_of(OLD, "b"), *RUNNING[:2]], 0, id="a rollout's surge"),
         pytest.param([WEB, NEW, terminating(RUNNING[0]), *RUNNING[1:]], 1, id="a terminating pod"),
         pytest.param([WEB, NEW, pod_of(NEW, "evicted", phase="Failed"), *RUNNING[1:]], 1, id="a failed pod"),
         pytest.param([WEB, with_metadata(RUNNING[0], ownerReferences=None)], 2, id="a dump without owners"),
@@ -63,8 +62,8 @@ def test_a_pending_pod_of_a_dump_is_tried_and_not_doubled():
 
 
 def test_new_pods_join_the_latest_revision():
-    (made,) = tried(*NODES, WEB, NEW, OLD, pod_of(OLD, "a"), RUNNING[0]).values()
-    assert (made.owner.name, made.labels["pod-template-hash"]) == ("web-v10", "v10")
+    made = tried(*NODES, WEB, NEW, OLD, pod_of(OLD, "a"), RUNNING[0]).values()
+    assert [(each.owner.name, each.labels["pod-template-hash"]) for each in made] == [("web-v10", "v10")] * 2
 
 
 def test_a_bare_deployments_pods_are_spread_by_default():

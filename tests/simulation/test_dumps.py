@@ -1,0 +1,54 @@
+"""What a cluster's past, as a dump shows it, means for a run."""
+
+import json
+
+import pytest
+
+from extender.cluster.manifests import manifests_in
+from extender.simulation.objects import Snapshot
+from extender.testing import node, pod
+from tests.support.workloads import nodes_of, pod_of, revision, simulate, thing, timed, with_metadata, workload
+
+
+def web(cpu=1, replicas=2, **template):
+    return workload("Deployment", "web", {"cpu": cpu, **template}, replicas=replicas)
+
+
+def dumped(manifest, applied=None):
+    annotations = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(applied)} if applied else {}
+    return with_metadata(manifest, uid=manifest["metadata"]["name"], annotations=annotations)
+
+
+def quota(hard):
+    return thing("ResourceQuota", "q", "default", spec={"hard": hard})
+
+
+OLD, NEW = revision(web(), 1, 2), revision(web(), 2, 1)
+OLD["spec"]["template"]["spec"] = web()["spec"]["template"]["spec"]
+RUNNING = [pod_of(OLD, name, "a", cpu=1) for name in "xy"]
+UNDER_WAY = [dumped(web(2)), OLD, NEW, *RUNNING, pod_of(NEW, "surge", None, "Pending", cpu=2)]
+
+
+@pytest.mark.parametrize(("room", "placed", "removed"), [(2, 0, 0), (4, 1, 1), (5, 2, 2)])
+def test_a_rollout_under_way_goes_on(room, placed, removed):
+    outcome = simulate(node("a", cpu=room), *UNDER_WAY)
+    assert (outcome.summary.placed, len(outcome.removed), bool(outcome.blocked)) == (placed, removed, removed < 2)
+
+
+def test_a_rollout_under_way_needs_quota_for_its_surge():
+    assert simulate(node("a"), quota({"pods": 2}), *UNDER_WAY[:-1]).blocked
+
+
+def test_a_rollout_under_way_replaces_old_pods_that_are_pending_or_have_moved():
+    waiting = pod_of(OLD, "y", None, "Pending", cpu=99)
+    outcome = simulate(node("a"), node("b"), *UNDER_WAY, waiting, drain=["a"])
+    assert (outcome.pending, outcome.blocked, outcome.summary.requested["cpu"]) == ([], [], 4000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status"),
+    [("StatefulSet", {"currentRevision": "1", "updateRevision": "2"}), ("DaemonSet", {"currentNumberScheduled": 1})],
+)
+def test_another_kinds_rollout_under_way_is_warned_of(kind, status, caplog):
+    simulate(node("a"), workload(kind, "x", status=status))
+    assert f"{kind} x: its rollout is under way" in caplog.text
