@@ -1,7 +1,12 @@
 """Whether applying a manifest changes an object, which an API server may have filled in."""
 
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 
+import msgspec
+
+from extender.cluster.manifests import Json
 from extender.errors import InputError
 from extender.model.quantity import parse_quantity
 
@@ -15,7 +20,22 @@ _DEFAULTED = frozenset(
     }
 )
 """The fields of a pod's spec that an API server fills in."""
-_ZERO_IS_UNSET = frozenset({"hostPort", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"})
+_ZERO_IS_UNSET = frozenset(
+    {
+        *("hostPort", "initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"),
+        *("hostNetwork", "hostPID", "hostIPC", "stdin", "stdinOnce", "tty", "readOnly", "partition"),
+    }
+)
+"""Those that are not pointers in Go. In the others, false and 0 are values."""
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def last_applied(stored: Json, *path: str) -> Json:
+    """A part of the manifest that `kubectl apply` was last given, or nothing."""
+    with suppress(LookupError, TypeError, msgspec.DecodeError):
+        part = reduce(getitem, path, msgspec.json.decode(stored["metadata"]["annotations"][_LAST_APPLIED]))
+        return part if isinstance(part, dict) else {}
+    return {}
 
 
 def same_pod_spec(stored: object, given: object, key: str = "") -> bool:
@@ -25,7 +45,7 @@ def same_pod_spec(stored: object, given: object, key: str = "") -> bool:
     if isinstance(stored, list) and isinstance(given, list):
         return len(stored) == len(given) and all(map(same_pod_spec, stored, given))
     if stored in (None, "") or given in (None, "") or (key in _ZERO_IS_UNSET and 0 in (stored, given)):
-        return key in _DEFAULTED or _is_empty(stored or given)
+        return key in _DEFAULTED or (_is_unset(stored, key) and _is_unset(given, key))
     return stored == given or (key not in ("", "value") and _same_amount(stored, given))
 
 
@@ -38,6 +58,12 @@ def is_contained(given: object, stored: object) -> bool:
     if stored is None or given is None:
         return _is_empty(given)
     return stored == given or _same_amount(stored, given)
+
+
+def _is_unset(value: object, key: str) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_unset, value.values(), value))
+    return value in (None, "", []) or (not value and key in _ZERO_IS_UNSET)
 
 
 def _is_empty(value: object) -> bool:

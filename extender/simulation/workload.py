@@ -16,7 +16,7 @@ from extender.errors import InputError, blaming
 from extender.model import schema
 from extender.model.pod import Pod, PodInfo, decode_pod
 from extender.model.selectors import Selector, read_selector
-from extender.simulation.changes import same_pod_spec
+from extender.simulation.changes import last_applied, same_pod_spec
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import KINDS, StoredObject, new_manifest, uid_from
 from extender.simulation.timing import ANNOTATIONS, NO_DEADLINES, checked_timing
@@ -148,15 +148,18 @@ class Workload:
 
     @cached_property
     def has_new_template(self) -> bool:
-        if not self.entry.replaced:
-            return False
-        earlier, template = _template_of(self.entry.replaced), self.template
+        return self.entry.replaced is not None and not self._has_template(_template_of(self.entry.replaced))
+
+    def _has_template(self, other: Pod) -> bool:
+        earlier = self.entry.replaced or self.entry
+        own = last_applied(earlier.raw, "spec", "template", "metadata", "annotations")
+        # Applying leaves the annotations of other tools, such as `kubectl rollout restart`, alone.
+        kept = {key: value for key, value in _template_of(earlier).annotations.items() if key not in own}
         with blaming(self.entry.manifest.origin):
-            return not (
-                # Applying leaves the annotations of other tools, such as `kubectl rollout restart`, alone.
-                template.annotations.items() <= earlier.annotations.items()
-                and _essence(earlier) == _essence(template)
-                and same_pod_spec(earlier.raw["spec"], template.raw["spec"])
+            return (
+                {**kept, **self.template.annotations} == other.annotations
+                and _essence(other) == _essence(self.template)
+                and same_pod_spec(other.raw["spec"], self.template.raw["spec"])
             )
 
     @property

@@ -52,3 +52,23 @@ def test_a_rollout_under_way_replaces_old_pods_that_are_pending_or_have_moved():
 def test_another_kinds_rollout_under_way_is_warned_of(kind, status, caplog):
     simulate(node("a"), workload(kind, "x", status=status))
     assert f"{kind} x: its rollout is under way" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "stuck"),
+    [
+        ({"automount_service_account_token": False}, True),
+        ({"security_context": {"runAsUser": 0}}, True),
+        ({"host_network": False}, False),
+    ],
+)
+def test_false_and_zero_are_changes_where_an_api_server_keeps_them(change, stuck):
+    assert bool(simulate(node("a", cpu=2), web(), *RUNNING, web(**change)).blocked) == stuck
+
+
+@pytest.mark.parametrize("was_applied", [True, False])
+def test_a_removed_annotation_is_a_change_if_it_was_applied(was_applied):
+    before = web()
+    before["spec"]["template"]["metadata"]["annotations"] = {"scrape": "true"}
+    outcome = simulate(node("a", cpu=2), dumped(before, before if was_applied else web()), *RUNNING, web())
+    assert bool(outcome.blocked) == was_applied
