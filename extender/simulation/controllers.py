@@ -120,7 +120,7 @@ class Controllers:
         """The pod that a Job starts now that this one has run to its end."""
         self._state.members.pop(str(ended), None)
         workload = self._by_pod.pop(ended.uid, None)
-        follower = next(workload.followers, None) if isinstance(workload, Job) else None
+        follower = next(workload.followers, None) if isinstance(workload, Job) and not workload.has_failed else None
         return self._enrol(follower, workload) if follower else None
 
     def rollout_steps(self, placed: PodInfo | None = None) -> Iterator[Member | Removal]:
@@ -134,7 +134,9 @@ class Controllers:
         return (each for rollout in self._rollouts.values() for each in rollout.obstacles())
 
     def doubts(self) -> Iterator[tuple[str, str]]:
-        return (each for rollout in self._rollouts.values() for each in rollout.doubts())
+        yield from (each for rollout in self._rollouts.values() for each in rollout.doubts())
+        for job in (each for each in self._workloads if isinstance(each, Job) and each.has_failed):
+            yield str(job), "it fails, since it loses more pods than its backoffLimit or podFailurePolicy allows"
 
     def _apply_autoscalers(self, objects: Objects) -> Iterator[Workload]:
         """Gives the workloads that a file's autoscaler has a say in."""

@@ -1,5 +1,6 @@
 """Jobs, which make the pods that would run at once, and a further one for each that ends."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -22,16 +23,50 @@ _Ranges = Annotated[str, msgspec.Meta(pattern=r"^(\d{1,10}(-\d{1,10})?(,|$))*$")
 
 class _Status(schema.Partial, frozen=True):
     succeeded: Count | None = None
+    failed: Count | None = None
     completed_indexes: _Ranges | None = None
     failed_indexes: _Ranges | None = None
     conditions: list[schema.Condition] | None = None
 
 
+class _Pattern(schema.Partial, frozen=True):
+    type: str
+    status: str = "True"
+
+
+class _Rule(schema.Partial, frozen=True):
+    action: str
+    on_pod_conditions: list[_Pattern] | None = None
+
+
+class _Policy(schema.Partial, frozen=True):
+    rules: list[_Rule] | None = None
+
+
+class _Retries(schema.Partial, frozen=True):
+    backoff_limit: Count | None = None
+    backoff_limit_per_index: Count | None = None
+    pod_failure_policy: _Policy | None = None
+
+
 class _Progress(schema.Partial, frozen=True):
+    spec: _Retries
     status: _Status | None = None
 
 
 class Job(Workload):
+    has_failed = False
+    """Because of pods that the run has taken away."""
+
+    @cached_property
+    def _retries(self) -> _Retries:
+        return self.entry.read(_Progress).spec
+
+    @cached_property
+    def _losses(self) -> Counter[str | None]:
+        """In all under None, and by index."""
+        return Counter({None: self._status.failed or 0})
+
     @cached_property
     def _status(self) -> _Status:
         """A Job with a new template can only be created anew."""
@@ -82,7 +117,25 @@ class Job(Workload):
         return map(self._indexed, indexes)
 
     def successor(self, victim: PodInfo) -> Member | None:
+        if self.has_failed or self._fails_without(victim):
+            self.has_failed = True
+            return None
         return self._indexed(victim.labels[_INDEX]) if _INDEX in victim.labels else super().successor(victim)
+
+    def _fails_without(self, victim: PodInfo) -> bool:
+        """Counts the loss."""
+        for rule in (self._retries.pod_failure_policy or _Policy()).rules or ():
+            if _Pattern("DisruptionTarget") in (rule.on_pod_conditions or ()):
+                if rule.action != "Count":
+                    return rule.action != "Ignore"
+                break
+        overall, per_index = self._retries.backoff_limit, self._retries.backoff_limit_per_index
+        limits = {
+            None: 6 if overall is None and per_index is None else overall,
+            victim.labels.get(_INDEX, ""): per_index,
+        }
+        self._losses.update(limits.keys())
+        return any(limit is not None and self._losses[key] > limit for key, limit in limits.items())
 
     def _read_selector(self) -> Selector:
         return NOTHING

@@ -72,3 +72,31 @@ def test_a_removed_annotation_is_a_change_if_it_was_applied(was_applied):
     before["spec"]["template"]["metadata"]["annotations"] = {"scrape": "true"}
     outcome = simulate(node("a", cpu=2), dumped(before, before if was_applied else web()), *RUNNING, web())
     assert bool(outcome.blocked) == was_applied
+
+
+def on_disruption(action):
+    return {"podFailurePolicy": {"rules": [{"action": action, "onPodConditions": [{"type": "DisruptionTarget"}]}]}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "failed", "fails"),
+    [
+        ({"backoffLimit": 0}, 0, True),
+        ({}, 5, False),
+        ({}, 6, True),
+        ({"backoffLimitPerIndex": 0}, 0, True),
+        ({"backoffLimitPerIndex": 1}, 6, False),
+        (on_disruption("Ignore"), 6, False),
+        (on_disruption("FailJob"), 0, True),
+    ],
+)
+def test_a_job_fails_when_it_loses_too_many_pods(spec, failed, fails, caplog):
+    job = workload("Job", "job", status={"failed": failed}, **spec)
+    outcome = simulate(node("a"), node("b"), job, pod_of(job, "x", "a"), drain=["a"])
+    assert (outcome.pods == [], "Job default/job: it fails" in caplog.text) == (fails, fails)
+
+
+def test_a_timed_run_goes_on_after_preemption_fails_a_job(caplog):
+    job = timed(workload("Job", "job", {"cpu": 1}, backoffLimit=0, completions=9, parallelism=2), None, "10m")
+    outcome = simulate(node("a", cpu=2), job, timed(pod("urgent", cpu=1, priority=9), "1m", "2m"))
+    assert (len(outcome.pods), nodes_of(outcome)["urgent"], len(caplog.messages)) == (3, "a", 1)
