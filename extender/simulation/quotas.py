@@ -124,6 +124,11 @@ class Quotas:
             charge.quota.used.subtract(dict(charge.amounts))
         return bool(charges and self._refused)
 
+    def finish(self, pod: PodInfo) -> None:
+        """A pod that has run to its end is still an object, so `release` must leave it in `count/pods`."""
+        for charge in self._charged.get(pod.uid, ()):
+            charge.quota.used["count/pods"] += 1
+
     def retries(self) -> Iterator[Member]:
         """The refused pods that now pass. Admit each before taking the next."""
         for charges, members in list(self._refused.items()):
@@ -146,13 +151,15 @@ class Quotas:
             charge.quota.used.update(dict(charge.amounts))
 
     def _charges(self, member: Member) -> tuple[_Charge, ...]:
-        if member.pod.finished or not (quotas := self._by_namespace.get(member.pod.namespace)):
+        if not (quotas := self._by_namespace.get(member.pod.namespace)):
             return ()
         spec = member.manifest.read(_Pod).spec or _PodSpec()
         limits = _limits(spec)
         amounts = {"pods": 1, "count/pods": 1, **member.pod.requests}
         amounts |= {f"requests.{name}": amount for name, amount in member.pod.requests.items()}
         amounts |= {f"limits.{name}": amount for name, amount in limits.items()}
+        if member.pod.finished:
+            amounts = {"count/pods": 1}
         scopes = _scopes(spec, any(member.pod.requests[name] or limits.get(name) for name in _COMPUTE))
         return tuple(
             _Charge(quota, tuple((key, amounts.get(key, 0)) for key in quota.hard), tuple(_unset(quota, spec)))

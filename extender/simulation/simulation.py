@@ -226,6 +226,7 @@ class Simulation(Observer):
         if not self._is_there(pod):
             return
         placement = self._placements.get(pod.uid)
+        self._quotas.finish(pod)
         self._cluster.evict(pod)
         if placement:
             self._placements[pod.uid] = replace(placement, ended_at=self._now)

@@ -100,3 +100,10 @@ def test_a_timed_run_goes_on_after_preemption_fails_a_job(caplog):
     job = timed(workload("Job", "job", {"cpu": 1}, backoffLimit=0, completions=9, parallelism=2), None, "10m")
     outcome = simulate(node("a", cpu=2), job, timed(pod("urgent", cpu=1, priority=9), "1m", "2m"))
     assert (len(outcome.pods), nodes_of(outcome)["urgent"], len(caplog.messages)) == (3, "a", 1)
+
+
+@pytest.mark.parametrize(("key", "pending"), [("count/pods", 1), ("pods", 0)])
+def test_only_a_count_of_objects_includes_finished_pods(key, pending):
+    done = pod("done", node="a") | {"status": {"phase": "Succeeded"}}
+    for first in (done, timed(pod("brief"), None, "1s")):
+        assert len(simulate(node("a"), quota({key: 1}), first, pod()).pending) == pending
