@@ -153,7 +153,7 @@ class Controllers:
 
     def _shrink(self, workload: Workload) -> None:
         """Only for a workload that a file has changed. In a dump, extra pods are a rollout's surge."""
-        if workload.rolls_out:  # A pending pod is not available anyway, so it need not wait its turn.
+        if workload.rolls_out and not workload.is_ordered:  # A pending pod need not wait its turn.
             at_once = [pod for pod in workload.outdated() if not (workload.pace and pod.node_name)]
             self._remove(workload, at_once, "has a new template")
         if workload.rolls_out or workload.shrinks:

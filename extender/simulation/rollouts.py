@@ -16,8 +16,9 @@ class Rollout:
         self._old = {pod.uid: pod for pod in old}
         surged = max(len(workload.active) - workload.wanted, 0) if workload.kind == "Deployment" else 0
         self._unpaired = {pod.uid: pod for pod in old[surged:]}
-        self._unplaced = {pod.uid: "" for pod in workload.active if not pod.node_name and pod.uid not in self._old}
-        """The new pods that have no node yet, each with the UID of its old pod."""
+        awaited = (pod for pod in workload.active if workload.is_ordered or pod.uid not in self._old)
+        self._unplaced = {pod.uid: "" for pod in awaited if not pod.node_name}
+        """The pods that it waits for, each with the UID of the old pod that it relieves."""
         self._evicted: set[str] = set()
 
     def steps(self, placed: PodInfo | None = None) -> Iterator[Member | Removal]:
@@ -54,7 +55,9 @@ class Rollout:
             yield str(self._workload), "its old ReplicaSet would replace its evicted pods, but new ones are tried"
 
     def obstacles(self) -> Iterator[str]:
-        if self._old:
+        if self._workload.is_ordered and (held := [pod for uid, pod in self._old.items() if uid in self._unplaced]):
+            yield f"The rollout of {self._workload} is stuck until its pending Pod {held[0]} is deleted by hand."
+        elif self._old:
             yield (
                 f"The rollout of {self._workload} is stuck with {counted(len(self._old), 'old pod')}: no new one can "
                 f"start within maxSurge {self._pace.surge} and maxUnavailable {self._pace.unavailable}."

@@ -72,6 +72,7 @@ class Spec(schema.Partial, frozen=True):
     update_strategy: _Strategy | None = None
     ordinals: _Ordinals | None = None
     service_name: str | None = None
+    pod_management_policy: str | None = None
     volume_claim_templates: list[schema.Object] | None = None
     parallelism: Replicas | None = None
     completions: Count | None = None
@@ -166,6 +167,11 @@ class Workload:
     def rolls_out(self) -> bool:
         """Whether its pods will be replaced."""
         return self.has_new_template and not self.spec.paused and self._strategy.type != "OnDelete"
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether its rollout waits even for a pending pod of the old template."""
+        return self.kind == "StatefulSet" and self.spec.pod_management_policy != "Parallel"
 
     @property
     def shrinks(self) -> bool:

@@ -107,3 +107,13 @@ def test_only_a_count_of_objects_includes_finished_pods(key, pending):
     done = pod("done", node="a") | {"status": {"phase": "Succeeded"}}
     for first in (done, timed(pod("brief"), None, "1s")):
         assert len(simulate(node("a"), quota({key: 1}), first, pod()).pending) == pending
+
+
+@pytest.mark.parametrize(
+    ("policy", "room", "stuck"), [("OrderedReady", 2, True), ("OrderedReady", 9, False), ("Parallel", 2, False)]
+)
+def test_an_ordered_stateful_set_waits_for_its_pending_pod(policy, room, stuck):
+    broken, mended = (workload("StatefulSet", "db", {"cpu": cpu}, podManagementPolicy=policy) for cpu in (9, 1))
+    outcome = simulate(node("a", cpu=room), broken, pod_of(broken, "db-0", None, "Pending", cpu=9), mended)
+    assert ["db-0 is deleted by hand" in each for each in outcome.blocked] == [True] * stuck
+    assert nodes_of(outcome) == {"db-0": None if stuck else "a"}
