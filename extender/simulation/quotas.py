@@ -89,9 +89,9 @@ class _Charge(NamedTuple):
 
 
 class Quotas:
-    """What is in use comes from the `existing` pods, not from a quota's status."""
+    """What is in use comes from the pods that exist already, not from a quota's status."""
 
-    def __init__(self, objects: Objects, existing: Iterable[Member]) -> None:
+    def __init__(self, objects: Objects, members: Iterable[Member]) -> None:
         self._by_namespace: dict[str, list[_Quota]] = defaultdict(list)
         for entry in objects.of_kind("ResourceQuota"):
             self._by_namespace[entry.namespace].append(_Quota(entry))
@@ -100,8 +100,12 @@ class Quotas:
             self._warn_if_counted(namespace, manifest, manifest.origin.rpartition(": ")[2])
         self._charged: dict[str, tuple[_Charge, ...]] = {}
         self._refused: dict[tuple[_Charge, ...], deque[Member]] = defaultdict(deque)
-        for member in existing:
-            self._charge(member.pod, self._charges(member))
+        # Beside a dumped quota, a hand-written pod is new even if it names its node.
+        dumped = {each.namespace for each in objects.of_kind("ResourceQuota") if (each.replaced or each).metadata.uid}
+        for member in members:
+            pod = member.pod
+            if member.dumped or pod.owner or pod.finished or (pod.node_name and pod.namespace not in dumped):
+                self._charge(pod, self._charges(member))
 
     def admit(self, member: Member) -> str:
         """Why the pod is refused, if it is. It then comes back from `retries`."""

@@ -62,8 +62,7 @@ class Simulation(Observer):
         if select_nodes("--lose", scenario.lose, state.nodes | original) - state.lost:
             log.warning("the added nodes match --lose too, but count as working; see the labels of --add-nodes")
         state.cordon(select_nodes("--drain", scenario.drain, original))
-        existing = (each for each in state.members.values() if each.dumped or each.pod.node_name or each.pod.owner)
-        self._quotas = Quotas(objects, existing)
+        self._quotas = Quotas(objects, state.members.values())
         self._controllers = Controllers(objects, state, admission, expect)
         self._budgets = Budgets(objects, state)
         self._drain = Drain(state, self._budgets)

@@ -117,3 +117,9 @@ def test_an_ordered_stateful_set_waits_for_its_pending_pod(policy, room, stuck):
     outcome = simulate(node("a", cpu=room), broken, pod_of(broken, "db-0", None, "Pending", cpu=9), mended)
     assert ["db-0 is deleted by hand" in each for each in outcome.blocked] == [True] * stuck
     assert nodes_of(outcome) == {"db-0": None if stuck else "a"}
+
+
+@pytest.mark.parametrize("flags", [{}, {"lose": ["a"]}])
+def test_a_dumped_quota_refuses_a_new_pod_that_names_its_node(flags):
+    outcome = simulate(node("a"), dumped(quota({"pods": 0})), pod("new", node="a"), **flags)
+    assert [each.name for each in outcome.pending] == ["new"]
