@@ -76,7 +76,7 @@ class Controllers:
                 if not entry.metadata.deletion_timestamp and not _is_only_a_selector(entry)
             ]
         )
-        rescaled = set(self._apply_autoscalers(objects))
+        woken = set(self._apply_autoscalers(objects))
         for workload in self._workloads:
             self._by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
             if restraint := workload.restraint:
@@ -84,10 +84,11 @@ class Controllers:
             if workload.entry.replaced:
                 self._shrink(workload)
         outdated = {each: each.outdated() for each in self._workloads}
-        # A live cluster's controllers have made what they can. Only new nodes give them more to do.
-        self._grow(
-            [each for each in self._workloads if not each.entry.live or each in rescaled or isinstance(each, DaemonSet)]
-        )
+        # A live cluster's controllers have made what they can. Only new nodes or limits give them more to do.
+        limits = (*objects.of_kind("ResourceQuota"), *objects.of_kind("LimitRange"))
+        freed = {each.namespace for each in limits if not each.live}
+        woken.update(each for each in self._workloads if each.entry.namespace in freed or isinstance(each, DaemonSet))
+        self._grow([each for each in self._workloads if not each.entry.live or each in woken])
         self._rollouts = {each: Rollout(each, each.pace, old) for each, old in outdated.items() if old and each.pace}
 
     def workload_of(self, pod: PodInfo) -> str:

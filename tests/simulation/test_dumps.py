@@ -123,3 +123,8 @@ def test_an_ordered_stateful_set_waits_for_its_pending_pod(policy, room, stuck):
 def test_a_dumped_quota_refuses_a_new_pod_that_names_its_node(flags):
     outcome = simulate(node("a"), dumped(quota({"pods": 0})), pod("new", node="a"), **flags)
     assert [each.name for each in outcome.pending] == ["new"]
+
+
+def test_a_file_that_raises_a_live_quota_frees_its_pods():
+    live = list(manifests_in([node("a"), dumped(web()), dumped(quota({"pods": 0}))], "cluster"))
+    assert simulate(quota({"pods": 2}), snapshot=Snapshot(live, {})).summary.placed == 2
