@@ -109,6 +109,12 @@ class StoredObject:
     def controller(self) -> schema.OwnerReference | None:
         return next((each for each in self.metadata.owner_references or () if each.controller), None)
 
+    @property
+    def is_recreated(self) -> bool:
+        """Helm deletes an upgrade's hook and creates it anew."""
+        hook = (self.metadata.annotations or _Annotations()).hook
+        return not self.metadata.uid and "-upgrade" in (hook or "")
+
     def read(self, shape: type[T]) -> T:
         return self.manifest.read(shape)
 
@@ -170,7 +176,7 @@ class Objects:
             if not (earlier.metadata.uid or (manifest.kind in _CHANGEABLE and _file(earlier) != _file(entry))):
                 log.warning("%s replaces the one in %s", manifest.origin, earlier.manifest.origin.rpartition(": ")[0])
             entry.replaced = earlier.replaced or earlier
-            entry.manifest = _applied(entry, earlier)
+            entry.manifest = manifest if entry.is_recreated else _applied(entry, earlier)
         entries[namespace, name] = entry
 
     def _note_addition(self, manifest: Manifest, metadata: _Metadata, namespace: str) -> None:

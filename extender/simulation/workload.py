@@ -149,7 +149,8 @@ class Workload:
 
     @cached_property
     def has_new_template(self) -> bool:
-        return self.entry.replaced is not None and not self._has_template(_template_of(self.entry.replaced))
+        earlier = self.entry.replaced
+        return earlier is not None and (self.entry.is_recreated or not self._has_template(_template_of(earlier)))
 
     def _has_template(self, other: Pod) -> bool:
         earlier = self.entry.replaced or self.entry

@@ -128,3 +128,11 @@ def test_a_dumped_quota_refuses_a_new_pod_that_names_its_node(flags):
 def test_a_file_that_raises_a_live_quota_frees_its_pods():
     live = list(manifests_in([node("a"), dumped(web()), dumped(quota({"pods": 0}))], "cluster"))
     assert simulate(quota({"pods": 2}), snapshot=Snapshot(live, {})).summary.placed == 2
+
+
+@pytest.mark.parametrize(("hook", "made"), [("pre-install,pre-upgrade", 2), ("post-install", 0)])
+def test_an_upgrades_hook_runs_again(hook, made):
+    job, bare = workload("Job", "migrate"), pod("check")
+    dump = [dumped(job), pod_of(job, "x", "a", "Succeeded"), dumped(bare) | {"status": {"phase": "Succeeded"}}]
+    hooks = [with_metadata(each, annotations={"helm.sh/hook": hook}) for each in (job, bare)]
+    assert simulate(node("a"), *dump, *hooks).summary.placed == made
