@@ -36,7 +36,7 @@ class Deployment(Workload):
                 self.pods += [pod for pod in pods if self.selector.matches(pod.labels)]
 
     def outdated(self) -> list[PodInfo]:
-        if self.rolls_out or self.spec.paused:
+        if self._is_fresh or self.spec.paused:
             return super().outdated()
         return [pod for pod in self._by_seniority()[::-1] if _HASH in pod.labels and self._is_left_behind(pod)]
 
@@ -70,16 +70,28 @@ class Deployment(Workload):
 
     def _is_left_behind(self, pod: PodInfo) -> bool:
         """By a rollout that was under way before the run."""
-        return not self.rolls_out and pod.labels.get(_HASH) != self._revision[1]
+        return not self._is_fresh and pod.labels.get(_HASH) != self._revision[1]
 
     def _may_adopt(self, pod: PodInfo) -> bool:
         return _HASH in pod.labels and super()._may_adopt(pod)
 
     @cached_property
+    def _restored(self) -> list[Workload]:
+        """The ReplicaSets whose template a file goes back to."""
+        return [each for each in self.replica_sets if self.rolls_out and self._has_template(each.template)]
+
+    @property
+    def _is_fresh(self) -> bool:
+        """Whether it needs a new ReplicaSet."""
+        return self.rolls_out and not self._restored
+
+    @cached_property
     def _revision(self) -> tuple[str, str | None]:
         """The name and template hash of the ReplicaSet that new pods join."""
-        if self.replica_sets and not self.rolls_out:
-            newest = max(self.replica_sets, key=lambda each: (_revision_number(each.entry), each.wanted))
+        if self.replica_sets and not self._is_fresh:
+            newest = max(
+                self._restored or self.replica_sets, key=lambda each: (_revision_number(each.entry), each.wanted)
+            )
             return newest.entry.name, newest.template.labels.get(_HASH)
         if hashed := [pod for pod in self.active if _HASH in pod.labels and not self.rolls_out]:
             latest = max(hashed, key=lambda pod: (not pod.node_name, not pod.start_time, pod.start_time))

@@ -183,7 +183,8 @@ class Workload:
     @property
     def restraint(self) -> str:
         """What keeps its new pods from being tried."""
-        if self.has_new_template and self.active and (not self.rolls_out or len(self.outdated()) < len(self.active)):
+        partitioned = self._update.partition and len(self.outdated()) < len(self.active)
+        if self.has_new_template and self.active and (partitioned or not self.rolls_out):
             setting = "partition" if self.rolls_out else "paused" if self.spec.paused else "OnDelete"
             return f"{setting} holds its new template back, so not all of its pods are tried with it"
         status = (self.entry.replaced or self.entry).read(_Reported).status
@@ -330,7 +331,8 @@ def _template_of(entry: StoredObject) -> Pod:
 def _essence(pod: Pod) -> tuple[object, ...]:
     """The parts of a template where it matters whether a field is empty, is a default, or is left out."""
     spec = pod.raw["spec"]
-    labels = {key: value for key, value in pod.labels.items() if not key.endswith(("controller-uid", "job-name"))}
+    added = "controller-uid", "job-name", "pod-template-hash"
+    labels = {key: value for key, value in pod.labels.items() if not key.endswith(added)}
     return (
         *(labels, pod.host_ports, pod.scheduler_name),
         spec.get("serviceAccountName") or spec.get("serviceAccount") or "",

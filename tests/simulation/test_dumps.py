@@ -136,3 +136,9 @@ def test_an_upgrades_hook_runs_again(hook, made):
     dump = [dumped(job), pod_of(job, "x", "a", "Succeeded"), dumped(bare) | {"status": {"phase": "Succeeded"}}]
     hooks = [with_metadata(each, annotations={"helm.sh/hook": hook}) for each in (job, bare)]
     assert simulate(node("a"), *dump, *hooks).summary.placed == made
+
+
+def test_a_rollback_keeps_the_pods_of_its_replica_set(caplog):
+    outcome = simulate(node("a", cpu=2), *UNDER_WAY, web())
+    assert ([each.name for each in outcome.removed], outcome.pods, outcome.blocked) == (["surge"], [], [])
+    assert caplog.messages == []
