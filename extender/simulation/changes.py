@@ -49,11 +49,24 @@ def same_pod_spec(stored: object, given: object, key: str = "") -> bool:
     return stored == given or (key not in ("", "value") and _same_amount(stored, given))
 
 
-def is_contained(given: object, stored: object) -> bool:
-    """For a kind whose defaults are unknown, so that any field that only `stored` has may be one."""
+def untouched_parts(given: Json, stored: Json) -> Json:
+    """Those of a workload's spec where applying `given` leaves what other tools have added."""
+    last, spec = last_applied(stored, "spec"), stored.get("spec")
+    return {
+        key: spec[key]
+        for key in ("template", "strategy", "updateStrategy")
+        if last and isinstance(spec, dict) and key in spec
+        if given.get(key) == last.get(key) and is_contained(given.get(key), spec[key], merging=True)
+    }
+
+
+def is_contained(given: object, stored: object, merging: bool = False) -> bool:
+    """Any field that only `stored` has may be a default. With `merging`, it may have more named items too."""
     if isinstance(stored, dict) and isinstance(given, dict):
-        return all(is_contained(value, stored.get(key)) for key, value in given.items())
+        return all(is_contained(value, stored.get(key), merging) for key, value in given.items())
     if isinstance(stored, list) and isinstance(given, list):
+        if merging and all(isinstance(each, dict) and "name" in each for each in stored):
+            return all(any(is_contained(each, other, merging) for other in stored) for each in given)
         return len(stored) == len(given) and all(map(is_contained, given, stored))
     if stored is None or given is None:
         return _is_empty(given)

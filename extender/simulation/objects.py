@@ -20,7 +20,7 @@ from extender.kube.client import ApiClient
 from extender.kube.informer import list_pages, unavailability
 from extender.model import schema
 from extender.model.objects import Watch
-from extender.simulation.changes import is_contained
+from extender.simulation.changes import is_contained, untouched_parts
 
 log = logging.getLogger(__name__)
 
@@ -260,6 +260,7 @@ def _applied(entry: StoredObject, earlier: StoredObject) -> Manifest:
         entry.raw["status"] = earlier.raw.get("status")
     spec, before = entry.raw.get("spec"), earlier.raw.get("spec")
     if isinstance(spec, dict) and isinstance(before, dict):
+        spec |= untouched_parts(spec, (entry.replaced or earlier).raw)
         if "replicas" in before and spec.get("replicas") is None:
             spec["replicas"] = before["replicas"]
         if entry.manifest.kind == "Pod" and not entry.metadata.uid and earlier.raw["metadata"].get("uid"):

@@ -142,3 +142,18 @@ def test_a_rollback_keeps_the_pods_of_its_replica_set(caplog):
     outcome = simulate(node("a", cpu=2), *UNDER_WAY, web())
     assert ([each.name for each in outcome.removed], outcome.pods, outcome.blocked) == (["surge"], [], [])
     assert caplog.messages == []
+
+
+@pytest.mark.parametrize(("live", "stuck"), [({"A": "1", "B": "2"}, False), ({"A": "2"}, True)])
+def test_an_unchanged_manifest_keeps_what_another_tool_added_and_undoes_what_it_changed(live, stuck):
+    given, stored = web(), web()
+    for each, env in ((given, {"A": "1"}), (stored, live)):
+        each["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": key, "value": env[key]} for key in env]
+    assert bool(simulate(node("a", cpu=2), dumped(stored, given), *RUNNING, given).blocked) == stuck
+
+
+def test_a_patched_partition_outlasts_a_new_template():
+    given = workload("StatefulSet", "db")
+    stored = dumped(workload("StatefulSet", "db", updateStrategy={"rollingUpdate": {"partition": 1}}), given)
+    outcome = simulate(node("a"), stored, pod_of(given, "db-0", "a"), workload("StatefulSet", "db", {"cpu": 1}))
+    assert outcome.removed == []
