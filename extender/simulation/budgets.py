@@ -1,7 +1,7 @@
 """PodDisruptionBudgets, whose status follows the pods."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from extender.cluster.manifests import Manifest, rewritten
 from extender.errors import blaming
@@ -10,7 +10,7 @@ from extender.model.pod import PodInfo
 from extender.model.selectors import read_selector
 from extender.simulation.initial_state import InitialState, Member
 from extender.simulation.objects import Objects, StoredObject
-from extender.simulation.workload import Share, scaled
+from extender.simulation.workload import Share, Workload, scaled
 
 _UNSCALABLE = ("Job", "DaemonSet", "Node")
 
@@ -35,7 +35,9 @@ class _Budget(schema.Partial, frozen=True):
 class Budget:
     """A bound pod counts as healthy, unless its status says otherwise."""
 
-    def __init__(self, entry: StoredObject, members: Iterable[Member], nodes: Collection[str]) -> None:
+    def __init__(
+        self, entry: StoredObject, members: Iterable[Member], nodes: Collection[str], workloads: Mapping[str, Workload]
+    ) -> None:
         self._entry = entry
         given = entry.read(_Budget)
         spec, status = given.spec or _Spec(), given.status or _Status()
@@ -49,10 +51,15 @@ class Budget:
         bound = [each for each in covered if each.pod.node_name]
         self._unhealthy = {each.pod.uid for each in bound if each.pod.node_name not in nodes or not each.ready}
         self._lets_unhealthy_go = spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        # The controller expects the owners' replicas, and so not a rollout's surge.
+        owners = Counter(workloads.get(each.pod.uid) for each in covered)
+        expected = sum(owner.wanted if owner else pods for owner, pods in owners.items())
+        if status.expected_pods and not any(owners):
+            expected = status.expected_pods
         if spec.max_unavailable is None:
-            needed = scaled(spec.min_available or 0, len(covered))
+            needed = scaled(spec.min_available or 0, expected)
         else:
-            needed = max(len(covered) - scaled(spec.max_unavailable, len(covered)), 0)
+            needed = max(expected - scaled(spec.max_unavailable, expected), 0)
         self._spare = len(bound) - len(self._unhealthy) - needed
         blank = status.expected_pods == 0 and not entry.metadata.uid  # as `kubectl create --dry-run` writes it
         if status.disruptions_allowed is not None and not blank:
@@ -84,13 +91,13 @@ class Budget:
 
 
 class Budgets:
-    def __init__(self, objects: Objects, state: InitialState) -> None:
+    def __init__(self, objects: Objects, state: InitialState, workloads: Mapping[str, Workload]) -> None:
         members = defaultdict(list)
         for member in state.members.values():
             members[member.pod.namespace].append(member)
         self._by_namespace: dict[str, list[Budget]] = defaultdict(list)
         for entry in objects.of_kind("PodDisruptionBudget"):
-            self._by_namespace[entry.namespace].append(Budget(entry, members[entry.namespace], state.nodes))
+            self._by_namespace[entry.namespace].append(Budget(entry, members[entry.namespace], state.nodes, workloads))
 
     def manifests(self) -> Iterator[Manifest]:
         return (budget.manifest for budgets in self._by_namespace.values() for budget in budgets)

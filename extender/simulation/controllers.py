@@ -67,7 +67,7 @@ class Controllers:
         self.removals: list[Removal] = []
         """Of pods that are gone before the run starts."""
         self._state, self._expect = state, expect
-        self._by_pod: dict[str, Workload] = {}
+        self.by_pod: dict[str, Workload] = {}
         self._workloads = _without_parts(
             [
                 shape(entry, state, admission)
@@ -78,7 +78,7 @@ class Controllers:
         )
         woken = set(self._apply_autoscalers(objects))
         for workload in self._workloads:
-            self._by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
+            self.by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
             if restraint := workload.restraint:
                 log.warning("%s: %s", workload.entry.manifest.origin, restraint)
             if workload.entry.replaced:
@@ -92,11 +92,11 @@ class Controllers:
         self._rollouts = {each: Rollout(each, each.pace, old) for each, old in outdated.items() if old and each.pace}
 
     def workload_of(self, pod: PodInfo) -> str:
-        return str(self._by_pod.get(pod.uid, ""))
+        return str(self.by_pod.get(pod.uid, ""))
 
     def claim_templates(self, pod: PodInfo) -> tuple[list[Json], str]:
         """With the origin of what made the pod."""
-        if (workload := self._by_pod.get(pod.uid)) is None:
+        if (workload := self.by_pod.get(pod.uid)) is None:
             return [], f"Pod {pod}"
         return workload.entry.raw["spec"].get("volumeClaimTemplates") or [], workload.entry.manifest.origin
 
@@ -108,7 +108,7 @@ class Controllers:
 
     def replace(self, pod: PodInfo, *, copying: bool = False) -> Member | None:
         """The successor of a deleted pod. With `copying`, a controller that the input lacks makes a copy of it."""
-        workload = self._by_pod.get(pod.uid)
+        workload = self.by_pod.get(pod.uid)
         if pod.terminating and not isinstance(workload, StatefulSet):  # The others have replaced it already.
             return None
         if workload is None:
@@ -120,13 +120,13 @@ class Controllers:
     def follow(self, ended: PodInfo) -> Member | None:
         """The pod that a Job starts now that this one has run to its end."""
         self._state.members.pop(str(ended), None)
-        workload = self._by_pod.pop(ended.uid, None)
+        workload = self.by_pod.pop(ended.uid, None)
         follower = next(workload.followers, None) if isinstance(workload, Job) and not workload.has_failed else None
         return self._enrol(follower, workload) if follower else None
 
     def rollout_steps(self, placed: PodInfo | None = None) -> Iterator[Member | Removal]:
         """The first ones of every rollout, or those that a pod's placement allows."""
-        for workload in [self._by_pod.get(placed.uid)] if placed else self._rollouts:
+        for workload in [self.by_pod.get(placed.uid)] if placed else self._rollouts:
             if workload and (rollout := self._rollouts.get(workload)):
                 for step in rollout.steps(placed):
                     yield self._enrol(step, workload) if isinstance(step, Member) else step
@@ -201,7 +201,7 @@ class Controllers:
     def _enrol(self, member: Member, workload: Workload | None) -> Member:
         self._state.members[str(member.pod)] = member
         if workload:
-            self._by_pod[member.pod.uid] = workload
+            self.by_pod[member.pod.uid] = workload
         return member
 
 

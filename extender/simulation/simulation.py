@@ -64,7 +64,7 @@ class Simulation(Observer):
         state.cordon(select_nodes("--drain", scenario.drain, original))
         self._quotas = Quotas(objects, state.members.values())
         self._controllers = Controllers(objects, state, admission, expect)
-        self._budgets = Budgets(objects, state)
+        self._budgets = Budgets(objects, state, self._controllers.by_pod)
         self._drain = Drain(state, self._budgets)
         self._clock = VirtualClock()
         self._engine = make_engine(

@@ -157,3 +157,10 @@ def test_a_patched_partition_outlasts_a_new_template():
     stored = dumped(workload("StatefulSet", "db", updateStrategy={"rollingUpdate": {"partition": 1}}), given)
     outcome = simulate(node("a"), stored, pod_of(given, "db-0", "a"), workload("StatefulSet", "db", {"cpu": 1}))
     assert outcome.removed == []
+
+
+@pytest.mark.parametrize(("dump", "status"), [(UNDER_WAY, None), (UNDER_WAY[3:], {"expectedPods": 2})])
+def test_a_budget_does_not_expect_a_rollouts_surge(dump, status):
+    budget = thing("PodDisruptionBudget", "web", spec={"selector": {}, "maxUnavailable": 1}, status=status)
+    outcome = simulate(node("a"), node("b", cpu=1), *dump, budget, drain=["a"])
+    assert [each.moved_to for each in outcome.removed] == ["b", None]
