@@ -81,6 +81,8 @@ class Controllers:
             self.by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)
             if restraint := workload.restraint:
                 log.warning("%s: %s", workload.entry.manifest.origin, restraint)
+            if isinstance(workload, DaemonSet):
+                self._remove(workload, workload.strays(), "no longer has its node")
             if workload.entry.replaced:
                 self._shrink(workload)
         outdated = {each: each.outdated() for each in self._workloads}

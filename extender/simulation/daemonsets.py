@@ -27,6 +27,14 @@ class DaemonSet(Workload):
     def surplus(self) -> list[PodInfo]:
         return []
 
+    def strays(self) -> list[PodInfo]:
+        """The pods that wait for a node that is gone."""
+        return [pod for pod in self.active if self._is_stray(pod)]
+
+    def _is_stray(self, pod: PodInfo) -> bool:
+        name = _node_of(pod)
+        return bool(name) and name not in self._state.nodes and not pod.node_name
+
     @property
     def shortfall(self) -> int:
         return len(self._unserved)

@@ -164,3 +164,11 @@ def test_a_budget_does_not_expect_a_rollouts_surge(dump, status):
     budget = thing("PodDisruptionBudget", "web", spec={"selector": {}, "maxUnavailable": 1}, status=status)
     outcome = simulate(node("a"), node("b", cpu=1), *dump, budget, drain=["a"])
     assert [each.moved_to for each in outcome.removed] == ["b", None]
+
+
+def test_a_pending_daemon_goes_with_its_node():
+    agent = workload("DaemonSet", "agent")
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["a"]}]}
+    pin = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    outcome = simulate(node("a"), agent, pod_of(agent, "x", None, "Pending", affinity=pin), lose=["a"])
+    assert ([each.name for each in outcome.removed], outcome.pods) == (["x"], [])
