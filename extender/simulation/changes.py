@@ -60,6 +60,15 @@ def untouched_parts(given: Json, stored: Json) -> Json:
     }
 
 
+def repeats_pod(given: Json, stored: Json) -> bool:
+    """Whether the stored spec is the given one after admission, which appends tolerations and volumes."""
+    own = given.get("tolerations")
+    if isinstance(own, list) and isinstance(tolerations := stored.get("tolerations"), list):
+        stored = stored | {"tolerations": tolerations[: len(own)]}
+    gates = "schedulingGates"
+    return (given.get(gates) or None) == stored.get(gates) and is_contained(given, stored, merging=True)
+
+
 def is_contained(given: object, stored: object, merging: bool = False) -> bool:
     """Any field that only `stored` has may be a default. With `merging`, it may have more named items too."""
     if isinstance(stored, dict) and isinstance(given, dict):

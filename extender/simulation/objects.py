@@ -20,7 +20,7 @@ from extender.kube.client import ApiClient
 from extender.kube.informer import list_pages, unavailability
 from extender.model import schema
 from extender.model.objects import Watch
-from extender.simulation.changes import is_contained, untouched_parts
+from extender.simulation.changes import is_contained, repeats_pod, untouched_parts
 
 log = logging.getLogger(__name__)
 
@@ -276,6 +276,8 @@ def _keep_running(pod: StoredObject, dumped: Json) -> None:
     for key in ("nodeSelector", "affinity", "topologySpreadConstraints"):
         if dumped["spec"].get("nodeName") and not is_contained(raw["spec"].get(key), dumped["spec"].get(key)):
             log.warning("%s: spec.%s cannot change, so the pod stays on its node", pod.manifest.origin, key)
+    if repeats_pod(raw["spec"], dumped["spec"]):  # It is not admitted again.
+        raw["spec"] = dumped["spec"]
 
 
 def new_manifest(kind: str, raw: Json, origin: str) -> Manifest:

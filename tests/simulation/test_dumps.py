@@ -172,3 +172,9 @@ def test_a_pending_daemon_goes_with_its_node():
     pin = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
     outcome = simulate(node("a"), agent, pod_of(agent, "x", None, "Pending", affinity=pin), lose=["a"])
     assert ([each.name for each in outcome.removed], outcome.pods) == (["x"], [])
+
+
+def test_a_repeated_pod_is_not_admitted_again():
+    limits = thing("LimitRange", "x", spec={"limits": [{"type": "Container", "default": {"cpu": 1}}]})
+    outcome = simulate(node("a"), limits, dumped(pod(node="a", priority=0)), pod())
+    assert not outcome.summary.requested.get("cpu")
