@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from extender.cluster.manifests import Json
+from extender.cluster.memory import merge_patch
 from extender.model.node import Node
 from extender.model.node_affinity import NAME_FIELD
 from extender.model.pod import Pod, PodInfo
@@ -28,12 +29,18 @@ class DaemonSet(Workload):
         return []
 
     def strays(self) -> list[PodInfo]:
-        """The pods that wait for a node that is gone."""
+        """The pods that wait for a node that is gone, or whose node a file relabels away."""
         return [pod for pod in self.active if self._is_stray(pod)]
 
     def _is_stray(self, pod: PodInfo) -> bool:
         name = _node_of(pod)
-        return bool(name) and name not in self._state.nodes and not pod.node_name
+        if name not in self._state.nodes:
+            return bool(name) and not pod.node_name
+        if (earlier := self._state.node_entries[name].replaced) is None:
+            return False
+        # A label that the file only leaves out may well stay, and then so does the pod.
+        node = Node.parse(merge_patch(earlier.raw, self._state.nodes[name].raw))
+        return not self.template.required_nodes.matches(node)
 
     @property
     def shortfall(self) -> int:

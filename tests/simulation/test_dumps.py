@@ -178,3 +178,10 @@ def test_a_repeated_pod_is_not_admitted_again():
     limits = thing("LimitRange", "x", spec={"limits": [{"type": "Container", "default": {"cpu": 1}}]})
     outcome = simulate(node("a"), limits, dumped(pod(node="a", priority=0)), pod())
     assert not outcome.summary.requested.get("cpu")
+
+
+@pytest.mark.parametrize(("labels", "removed"), [({"zone": "y"}, 1), ({"zone": "x", "new": "yes"}, 0), ({}, 0)])
+def test_a_daemon_leaves_a_node_that_is_relabelled_away(labels, removed):
+    agent = workload("DaemonSet", "agent", {"node_selector": {"zone": "x"}})
+    outcome = simulate(dumped(node("a", {"zone": "x"})), agent, pod_of(agent, "x", "a"), node("a", labels))
+    assert (len(outcome.removed), outcome.pods) == (removed, [])
