@@ -120,7 +120,12 @@ class Binding:
     def _run_all(self, hook: str, locked: bool) -> None:
         for plugin in self.cycle.profile.at[hook]:
             self._check_cancelled()
-            if (status := self.cycle.run(plugin, hook, self.node, locked=locked)).is_rejected:
+            try:
+                status = self.cycle.run(plugin, hook, self.node, locked=locked)
+            except AttemptError:
+                self._check_cancelled()  # That ends a hook's wait, and is the better reason.
+                raise
+            if status.is_rejected:
                 raise Refused(hook, Verdict(plugin.name, status))
 
     def _bind(self) -> None:

@@ -19,12 +19,13 @@ def candidates(steps: list[RecordedCall]) -> list[Candidate]:
         if step.verb != "preempt" or step.error:
             continue
         proposed, kept = _proposed(step), step.outcome.victims
-        names = {pod.uid: str(pod) for victims in proposed.values() for pod in victims.pods or ()}
-        reasons = {
-            record.node_names[0]: f"{record.plugin}: {record.status.message}"
-            for record in step.records(HookRecord)
-            if record.hook == "preempt" and record.node_names and not record.status.is_success
-        }
+        names, reasons = dict[str, str](), dict[str, str]()
+        for hook, plugin, status, nodes in step.records(HookRecord):
+            if hook == "preempt" and nodes and not status.is_success:
+                reasons[nodes[0]] = f"{plugin}: {status.message}"
+            elif hook == "preempt" and nodes and nodes[0] in kept:
+                names.update(zip(kept[nodes[0]].uids, status.reasons, strict=False))
+        names |= {pod.uid: str(pod) for victims in proposed.values() for pod in victims.pods or ()}
         for node in {**proposed, **kept}:
             uids = kept[node].uids if node in kept else proposed[node].uids
             victims = [names.get(uid, uid) for uid in uids]

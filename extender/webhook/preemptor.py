@@ -15,6 +15,7 @@ from extender.engine.engine import Engine
 from extender.engine.filtering import PostFiltered
 from extender.engine.guard import AttemptError
 from extender.errors import ClusterError
+from extender.framework.status import Code
 from extender.kube.events import NOT_FOUND
 from extender.kube.status import StatusWriter
 from extender.model.pod import Pod, PodInfo
@@ -51,12 +52,18 @@ class Preemptor:
 
     def begin_attempt(self, pod: Pod) -> None:
         """The last attempt may have taken a node, and so ended the nomination, before it failed."""
-        if plan := self._plans.get(pod.uid):
-            self._engine.nominator.nominate(pod, plan.node_name)
-        else:
-            self._engine.nominator.release(pod.uid)
+        nominator = self._engine.nominator
+        if self.keeps_plan(pod):
+            nominator.nominate(pod, self._plans[pod.uid].node_name)
+            return
+        nominator.release(pod.uid)
+        if pod.nominated_node_name and self._is_closed(pod, pod.nominated_node_name):
+            nominator.withdraw(pod)
 
-    def has_plan(self, pod: Pod) -> bool:
+    def keeps_plan(self, pod: Pod) -> bool:
+        """One whose node has closed ends here."""
+        if (plan := self._plans.get(pod.uid)) and self._is_closed(pod, plan.node_name):
+            self._give_up(plan)
         return pod.uid in self._plans
 
     def making_room(self, pod: Pod) -> str:
@@ -67,7 +74,22 @@ class Preemptor:
             return ours.node_name  # Even if the watch has yet to show them terminating.
         node = cache.view.node(ours.node_name if ours else pod.nominated_node_name) if cache.needs.reads_pods else None
         leaving = (each for each in (node.pods if node else ()) if each.terminating and each.priority < pod.priority)
-        return node.name if node and any(ours or each.preempted for each in leaving) else ""
+        if node and any(ours or each.preempted for each in leaving) and not self._is_closed(pod, node.name):
+            return node.name
+        return ""
+
+    def _is_closed(self, pod: Pod, node_name: str) -> bool:
+        """Whether no eviction would get the pod past kube-scheduler's filters. A dead node's victims never leave."""
+        if not len(nodes := self._engine.cache.view.select([node_name])):
+            return not self._engine.unready()
+        for profile in self._engine.handle.filters_before or ():
+            with suppress(AttemptError):
+                record = steps.filter_nodes(
+                    self._engine.new_cycle(pod, profile=profile), nodes, post_filter=False
+                ).record
+                if record.verdicts[record.outcomes[0]].status.code == Code.UNSCHEDULABLE_AND_UNRESOLVABLE:
+                    return True
+        return False
 
     def passed(self, pod: Pod) -> None:
         if (plan := self._plans.get(pod.uid)) and not plan.writes:
@@ -92,21 +114,22 @@ class Preemptor:
     def _review(self, plan: _Plan, idle: int) -> None:
         """If kube-scheduler's own filters come to reject the node, it clears the nomination, and no call tells us."""
         with self._engine.cache.lock:
-            if self._plans.get(plan.pod.uid) is not plan:
+            if self._plans.get(plan.pod.uid) is not plan or not self.keeps_plan(plan.pod):
                 return
-            if (idle := idle + 1 if self._is_unclaimed(plan) else 0) > _MOST_IDLE_REVIEWS:
+            idle = idle + 1 if self._is_unclaimed(plan) else 0
+            if idle > _MOST_IDLE_REVIEWS:
                 self._give_up(plan)
             else:
                 self._engine.clock.call_later(_REVIEW_SECONDS, partial(self._review, plan, idle))
 
     def _is_unclaimed(self, plan: _Plan) -> bool:
-        """Whether the room is ready, or the node gone, while the pod is no longer nominated there."""
+        """Whether the room is ready, while the pod is no longer nominated there."""
         engine, pod = self._engine, self._engine.cache.pods.pending.get(plan.pod.uid)
         if pod is None or pod.nominated_node_name == plan.node_name or pod.uid in engine.cache.pods.placed:
             return False
         with suppress(AttemptError):
             nodes = engine.cache.view.select([plan.node_name])
-            return len(steps.filter_nodes(engine.new_cycle(pod), nodes, post_filter=False).feasible) == len(nodes)
+            return bool(len(steps.filter_nodes(engine.new_cycle(pod), nodes, post_filter=False).feasible))
         return False
 
     def _carry_out_soon(self, uid: str) -> None:

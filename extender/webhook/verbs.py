@@ -254,7 +254,7 @@ class Webhook:
             record.mark()
             self._candidates([], [])
             run_pre_filter(cycle)
-            if self._preemptor and self._preemptor.has_plan(args.pod):
+            if self._preemptor and self._preemptor.keeps_plan(args.pod):
                 for name in args.victims:
                     record(HookRecord("preempt", EXTENDER_NAME, _MAKING_ROOM, [name]))
                 return replies.preempt_reply({})
@@ -269,16 +269,18 @@ class Webhook:
 
     def _enough_victims(self, cycle: ActiveCycle, node_name: str, victims: Victims) -> Victims | None:
         """kube-scheduler's own, and with DefaultPreemption any more that our filters need. None drops the node."""
+        placed = self._engine.cache.pods.placed
         if (node := cycle.cluster.node(node_name)) is None:
             # With no cluster, the full nodes are never sent to us. That alone must not switch preemption off.
             indifferent = not self._engine.backend.has_nodes and not _has_a_say(cycle)
             verdict = Verdict("", SUCCESS) if indifferent else Verdict(_CACHE, UNKNOWN_NODE)
         else:
-            placed = self._engine.cache.pods.placed
             pods = victims.pods if victims.pods is not None else [placed[uid] for uid in victims.uids if uid in placed]
             verdict = steps.check_victims(cycle, node, pods)
             if verdict.status.code == Code.UNSCHEDULABLE and (more := self._with_more_victims(cycle, node, pods)):
                 victims, verdict = more, Verdict("", SUCCESS)
+        if verdict.status.is_success:  # The request and the reply may hold only their UIDs.
+            verdict = Verdict("", Status(reasons=tuple(str(placed.get(uid, uid)) for uid in victims.uids)))
         cycle.record(HookRecord("preempt", verdict.plugin, verdict.status, [node_name]))
         return victims if verdict.status.is_success else None
 

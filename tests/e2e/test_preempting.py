@@ -28,6 +28,7 @@ HEAVY_HANDED = (
 """
 )
 VERBS = "filter preempt bind"
+CLOSED = {"spec": {"taints": [{"key": "closed", "effect": "NoSchedule"}]}}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -125,6 +126,8 @@ def test_a_node_that_lacks_cpu_and_slots_loses_kube_schedulers_victim_and_ours(p
     for each in residents[:2]:
         plane.delete(each)
     assert (plane.node_of("vip"), terminating(plane)) == ("a", [])
+    explained = partner.server.get("/api/v1/explain", namespace="default", pod="vip", attempt=1).json()
+    assert sorted(explained["preemption"][0]["victims"]) == ["default/hungry", "default/slotted"]
 
 
 def test_a_pod_that_the_preemptor_must_be_near_is_spared(partner):
@@ -132,14 +135,16 @@ def test_a_pod_that_the_preemptor_must_be_near_is_spared(partner):
     partner.priority_class("urgent", 1000)
     partner.priority_class("middling", 10)
     plane.create(node("a"), pod("db", {"slots": "2", "app": "db"}, node="a"))
-    plane.create(pod("other", {"slots": "2"}, node="a", priority_class_name="middling"))
+    plane.create(
+        pod("other", {"slots": "2", "app": "db"}, namespace="kube-public", node="a", priority_class_name="middling")
+    )
     partner.serve("--plugin", "DefaultPreemption", source=SLOTS)
     partner.start_scheduler(verbs=VERBS)
     term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}}
     near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     plane.create(pod("vip", {"slots": "2"}, priority_class_name="urgent", affinity=near))
     assert until(lambda: terminating(plane), "a victim") == ["other"]
-    plane.delete(pod("other"))
+    plane.delete(pod("other", namespace="kube-public"))
     assert plane.node_of("vip") == "a"
 
 
@@ -147,13 +152,35 @@ def test_room_is_given_up_once_kube_schedulers_own_filters_keep_the_preemptor_ou
     plane = partner.plane
     partner.priority_class("urgent", 1000)
     plane.create(node("a"), pod("low", {"slots": "4"}, node="a"))
-    partner.serve("--plugin", "DefaultPreemption", source=SLOTS)
+    partner.serve("--plugin", "DefaultPreemption", "--no-wake", source=SLOTS)  # It then knows none of those filters.
     partner.start_scheduler(verbs=VERBS)
     plane.create(pod("vip", {"slots": "4"}, priority_class_name="urgent"))
     until(lambda: terminating(plane), "the victim")
-    plane.patch(node("a"), {"spec": {"taints": [{"key": "closed", "effect": "NoSchedule"}]}})
+    plane.patch(node("a"), CLOSED)
     plane.patch(pod("vip"), {"metadata": {"annotations": {"try": "again"}}})
     until(lambda: not plane.pod("vip")["status"].get("nominatedNodeName"), "the nomination to be cleared")
     plane.delete(pod("low"))
+    until(lambda: "kube-extender/nominated" not in plane.pod("vip")["metadata"]["annotations"], "the plan's end", 60)
     plane.create(pod("tolerant", {"slots": "1"}, tolerations=[{"operator": "Exists"}]))
-    assert partner.bound_within(60, "tolerant") == "a"
+    assert plane.node_of("tolerant") == "a"
+
+
+@pytest.mark.parametrize(("death", "cpu"), [("tainted", 0), ("deleted", 0), ("tainted", 1)])
+def test_a_pod_preempts_elsewhere_if_its_node_dies_with_the_victim_on_it(partner, death, cpu):
+    """With `cpu`, it is kube-scheduler that finds the second victim."""
+    plane = partner.plane
+    partner.priority_class("urgent", 1000)
+    plane.create(node("a"), pod("on-a", {"slots": "4"}, node="a"))
+    plane.create(pod("on-b", {"slots": "0" if cpu else "4"}, node="b", cpu=cpu))
+    partner.serve("--plugin", "DefaultPreemption", source=SLOTS)
+    partner.start_scheduler(verbs=VERBS)
+    plane.create(pod("vip", {"slots": "1"}, cpu=1, priority_class_name="urgent"))
+    until(lambda: terminating(plane), "the first victim")
+    plane.create(node("b", cpu=1))
+    if death == "deleted":
+        plane.delete(node("a"))
+    else:
+        plane.patch(node("a"), CLOSED)
+    until(lambda: terminating(plane) == ["on-a", "on-b"], "the second victim")
+    plane.delete(pod("on-b"))
+    assert plane.node_of("vip") == "b"

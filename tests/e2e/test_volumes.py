@@ -83,6 +83,18 @@ def test_pods_that_wait_for_a_provisioner_hold_up_no_other_and_are_bound_once_it
     until(lambda: selected_node(plane, "slow-1"), "a node to be selected again")
 
 
+def test_the_wait_for_a_volume_ends_with_its_node_and_says_so(plane, schedule, request):
+    plane.create(claim("slow", "fast"), pod("slow", volumes=mounts("slow"), **OURS))
+    schedule()
+    plane.delete(node(host := until(lambda: selected_node(plane, "slow"), "a node to be selected")))
+    request.addfinalizer(lambda: plane.create(node(host, labels={HOST: host})))
+
+    def notes():
+        return [each["note"] for each in plane.api("GET", "/apis/events.k8s.io/v1/namespaces/default/events")["items"]]
+
+    until(lambda: f"node {host} was deleted" in notes(), "the event")
+
+
 def test_the_wait_for_a_volume_ends_at_the_timeout_and_the_write_stays(plane, schedule, tmp_path):
     (profile := tmp_path / "profile.yaml").write_text(
         "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\nprofiles:\n"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from extender import Cycle, Handle, Node, PodInfo, Status, column
+from extender import Cycle, Handle, Node, PodInfo, Selector, Status, column
 from extender.plugins.defaultpreemption.budgets import Budgets
 
 _LOWEST_PRIORITY = -(2**31)
@@ -97,4 +97,8 @@ def select_victims(
 def _is_company(other: PodInfo, cycle: Cycle) -> bool:
     """Whether the pod may need the other one beside it."""
     terms = cycle.pod.pod_affinity.required if UNSEEN_AFFINITY in cycle.state else ()
-    return bool(terms) and all(term.selector.matches(other.labels) for term in terms)
+    return bool(terms) and all(
+        term.selector.matches(other.labels)
+        and (other.namespace in term.namespaces or term.namespace_selector != Selector.parse(None))
+        for term in terms
+    )
