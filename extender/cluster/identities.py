@@ -25,19 +25,20 @@ class _Object(schema.Partial, frozen=True):
 
 def identified(manifests: Iterable[Manifest]) -> Iterator[Manifest]:
     """Each in turn, with a name for its `generateName`, a pod's own UID, or a repeated node's earlier status."""
-    taken: set[str | None] = set()
+    # Hashes, since the strings of a large dump would add to the peak of memory.
+    taken: set[int] = set()
+    holders: dict[int, int] = {}
     names: dict[str, Iterator[str]] = {}
-    holders: dict[str, tuple[str, str]] = {}
     nodes: dict[str, Manifest] = {}
     for manifest in manifests:
         metadata = _metadata(manifest)
         if not (name := metadata.name) and (prefix := metadata.generate_name):
-            name = next(each for each in names.setdefault(prefix, generated_names(prefix)) if each not in taken)
+            name = next(each for each in names.setdefault(prefix, generated_names(prefix)) if hash(each) not in taken)
             manifest = with_metadata(manifest, name=name)
-        taken.add(name)
+        taken.add(hash(name))
         if name and manifest.kind == "Pod" and manifest.is_in("") and metadata.uid:
             pod = metadata.namespace or "default", name
-            if holders.setdefault(metadata.uid, pod) != pod:  # It was copied from a dump and renamed.
+            if holders.setdefault(hash(metadata.uid), hash(pod)) != hash(pod):  # A copy from a dump, renamed.
                 manifest = with_metadata(manifest, uid=derived_uid(*pod))
         elif name and manifest.kind == "Node" and manifest.is_in(""):
             if name in nodes and not (raw := manifest.read(Json)).get("status"):
