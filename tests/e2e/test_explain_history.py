@@ -5,7 +5,7 @@ import re
 import pytest
 
 from extender.testing import node, pod
-from tests.support.commands import invoke_json
+from tests.support.commands import invoke, invoke_json
 from tests.support.controlplane import without_plugins
 from tests.support.waiting import until
 
@@ -34,9 +34,8 @@ def explain(partner, name, *flags, stored=False, when=lambda found: True):
     source = ("--store", partner.folder / "calls.db") if stored else ("--url", partner.server.url)
 
     def ask():
-        found = (
-            partner.server.get(f"/api/v1/explain?pod={name}").ok and invoke_json("explain", name, *source, *flags)[1]
-        )
+        # The log learns of a pod a moment after the service does.
+        found = invoke("explain", name, *source).exit_code == 0 and invoke_json("explain", name, *source, *flags)[1]
         return found and when(found) and found
 
     return until(ask, f"the explanation of {name}")
