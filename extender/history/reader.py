@@ -86,10 +86,11 @@ class History:
         """The JSON of each object at a position, once, even if several watches hold it."""
         seen = set()
         for kind, json in self.objects(position):
-            if kind == "Pod" or hash(json) not in seen:
+            if kind == "Pod":  # There are many, and only one watch has them.
                 yield json
-            if kind != "Pod":
-                seen.add(hash(json))
+            elif (digest := hash(json)) not in seen:
+                seen.add(digest)
+                yield json
 
     def objects(self, position: int) -> Iterator[tuple[str, bytes]]:
         """What each watch holds at a position, with only a few objects in memory at a time."""

@@ -5,7 +5,6 @@ attempt has ended with no nomination of kube-scheduler's.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from extender.engine import steps
 from extender.engine.engine import Engine
 from extender.engine.filtering import PostFiltered
 from extender.engine.guard import AttemptError
+from extender.engine.profile import Profile
 from extender.errors import ClusterError
 from extender.framework.status import Code
 from extender.kube.events import NOT_FOUND
@@ -80,16 +80,19 @@ class Preemptor:
 
     def _is_closed(self, pod: Pod, node_name: str) -> bool:
         """Whether no eviction would get the pod past kube-scheduler's filters. A dead node's victims never leave."""
-        if not len(nodes := self._engine.cache.view.select([node_name])):
+        if self._engine.cache.view.node(node_name) is None:
             return not self._engine.unready()
-        for profile in self._engine.handle.filters_before or ():
-            with suppress(AttemptError):
-                record = steps.filter_nodes(
-                    self._engine.new_cycle(pod, profile=profile), nodes, post_filter=False
-                ).record
-                if record.verdicts[record.outcomes[0]].status.code == Code.UNSCHEDULABLE_AND_UNRESOLVABLE:
-                    return True
-        return False
+        codes = (self._code_on(node_name, pod, profile) for profile in self._engine.handle.filters_before or ())
+        return Code.UNSCHEDULABLE_AND_UNRESOLVABLE in codes
+
+    def _code_on(self, node_name: str, pod: Pod, profile: Profile | None = None) -> Code:
+        """What a profile's filters make of a node that is in the cache."""
+        try:
+            cycle = self._engine.new_cycle(pod, profile=profile)
+            record = steps.filter_nodes(cycle, cycle.cluster.select([node_name]), post_filter=False).record
+        except AttemptError:
+            return Code.ERROR
+        return record.verdicts[int(record.outcomes[0])].status.code
 
     def passed(self, pod: Pod) -> None:
         if (plan := self._plans.get(pod.uid)) and not plan.writes:
@@ -127,10 +130,7 @@ class Preemptor:
         engine, pod = self._engine, self._engine.cache.pods.pending.get(plan.pod.uid)
         if pod is None or pod.nominated_node_name == plan.node_name or pod.uid in engine.cache.pods.placed:
             return False
-        with suppress(AttemptError):
-            nodes = engine.cache.view.select([plan.node_name])
-            return bool(len(steps.filter_nodes(engine.new_cycle(pod), nodes, post_filter=False).feasible))
-        return False
+        return bool(engine.cache.view.node(plan.node_name)) and self._code_on(plan.node_name, pod) == Code.SUCCESS
 
     def _carry_out_soon(self, uid: str) -> None:
         if uid not in self._due:

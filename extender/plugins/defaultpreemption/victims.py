@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from extender import Cycle, Handle, Node, PodInfo, Selector, Status, column
+from extender import Cycle, Handle, Node, PodInfo, Status, column
 from extender.plugins.defaultpreemption.budgets import Budgets
+from extender.plugins.interpodaffinity.terms import NO_NAMESPACE
 
 _LOWEST_PRIORITY = -(2**31)
 UNSEEN_AFFINITY = "DefaultPreemption/unseen-affinity"
@@ -99,6 +100,6 @@ def _is_company(other: PodInfo, cycle: Cycle) -> bool:
     terms = cycle.pod.pod_affinity.required if UNSEEN_AFFINITY in cycle.state else ()
     return bool(terms) and all(
         term.selector.matches(other.labels)
-        and (other.namespace in term.namespaces or term.namespace_selector != Selector.parse(None))
+        and (other.namespace in term.namespaces or term.namespace_selector != NO_NAMESPACE)
         for term in terms
     )

@@ -10,7 +10,7 @@ from extender import Cluster, Nodes, PodInfo, PodTerm, Requirement, Selector, Ta
 
 Counts = NDArray[np.int64]
 
-_NO_NAMESPACE = Selector.parse(None)
+NO_NAMESPACE = Selector.parse(None)
 # Terms are looked up by namespace as if that were one more label. No real label key has this spelling.
 _NAMESPACE = " namespace"
 
@@ -70,7 +70,7 @@ def _namespaces(term: PodTerm, cluster: Cluster) -> frozenset[str] | None:
     """None stands for all of them."""
     if _spans_all_namespaces(term):
         return None
-    if term.namespace_selector == _NO_NAMESPACE:
+    if term.namespace_selector == NO_NAMESPACE:
         return term.namespaces
     matching = (each.name for each in cluster.objects("Namespace") if term.namespace_selector.matches(each.labels))
     return term.namespaces.union(matching)
@@ -78,7 +78,7 @@ def _namespaces(term: PodTerm, cluster: Cluster) -> frozenset[str] | None:
 
 def _reach(term: PodTerm) -> Selector:
     """Matches every pod that the term could select, whatever the namespaces' labels are."""
-    if term.namespace_selector != _NO_NAMESPACE:
+    if term.namespace_selector != NO_NAMESPACE:
         return term.selector
     return term.selector & Selector((Requirement(_NAMESPACE, "In", tuple(term.namespaces)),))
 
