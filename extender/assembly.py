@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from extender.cluster.backend import Backend
 from extender.cluster.cache import PODS, Cache, Needs
@@ -17,8 +17,6 @@ from extender.engine.preemption.budgets import BUDGETS
 from extender.engine.profile import Profile, plugins_of
 from extender.errors import InputError
 from extender.framework.plugin import Plugin
-from extender.kube.client import ApiClient
-from extender.kube.live import LiveCluster
 from extender.loading.catalog import Catalog
 from extender.loading.profiles import build_profile
 from extender.manifests.files import Manifest, read_manifests
@@ -37,6 +35,9 @@ from extender.schedconfig.profiles import (
 )
 from extender.schedconfig.schema import MULTI_POINT
 from extender.wire.protocol import MOST_BINDS
+
+if TYPE_CHECKING:  # Importing the HTTP client is a tenth of a small simulation.
+    from extender.kube.client import ApiClient
 
 __all__ = ["open_engine"]
 
@@ -68,6 +69,8 @@ def open_engine(
 
     Without `kubeconfig` the cluster is in memory, and time is virtual.
     """
+    from extender.kube.client import ApiClient
+
     files = [Path(cluster)] if isinstance(cluster, str | Path) else [Path(each) for each in cluster]
     if kubeconfig and files:
         raise InputError("kubeconfig and cluster each give a cluster; choose one")
@@ -216,7 +219,7 @@ def _build(
 
 def make_engine(
     profiles: Sequence[Profile],
-    source: ApiClient | Iterable[Manifest] | type[MemoryCluster],
+    source: "ApiClient | Iterable[Manifest] | type[MemoryCluster]",
     *,
     clock: Clock | None = None,
     watch_pods: bool = False,
@@ -229,12 +232,14 @@ def make_engine(
     needs, behind = needs_of(profiles), any(profile.stock for profile in profiles)
     needs = needs.plus([PODS] * watch_pods, optional=False).plus(optional, optional=True)
     backend: Backend
-    if isinstance(source, ApiClient):
-        backend = LiveCluster(Cache(needs), source, max_age)
-    elif isinstance(source, type):
+    if isinstance(source, type):
         backend = source(Cache(needs))
-    else:
+    elif isinstance(source, Iterable):
         (backend := MemoryCluster(Cache(needs))).load(source)
+    else:
+        from extender.kube.live import LiveCluster
+
+        backend = LiveCluster(Cache(needs), source, max_age)
     waiting = MOST_BINDS if behind else math.inf
     return Engine(profiles, backend, clock, strict=strict, can_activate=can_activate, most_waiting_pods=waiting)
 

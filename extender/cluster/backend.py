@@ -1,6 +1,6 @@
 """What fills the cache and carries out actions: an API server, or memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from extender.cluster.cache import Cache
@@ -16,6 +16,8 @@ class Backend(Protocol):
     """Whether a scheduler is moving on to its next pod while the last one is still being bound."""
     has_nodes: bool
     """False when nodes are known from requests alone."""
+    fence: Callable[[], str]
+    """Why this process may not act on the cluster now, as when it has lost its lease; empty if it may."""
 
     def start(self) -> None: ...
 

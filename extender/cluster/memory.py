@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 import msgspec
@@ -30,6 +30,7 @@ class MemoryCluster:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self.has_nodes = False
+        self.fence: Callable[[], str] = lambda: ""
         self.admission = Admission()
         self._pods: dict[str, PodInfo] = {}
         self._adopted: OrderedDict[str, None] = OrderedDict()
@@ -125,7 +126,7 @@ class MemoryCluster:
             current = self._current(pod)
             if current.node_name and current.node_name != node_name:
                 raise ClusterError(f"pod {pod} is already bound to node {current.node_name}", 409)
-            annotated = current.annotated(annotations)
+            annotated = current.annotated(annotations) if annotations else current
             self._adopted.pop(str(pod), None)
             self._store(annotated.placed_on(node_name, annotated.annotations))
 

@@ -25,6 +25,7 @@ class Table:
     """
 
     def __init__(self, shows_pods: bool) -> None:
+        self.capacity = 0
         self.clock = 0
         self.node_clock = 0
         self.changed: NDArray[np.int64] = np.zeros(0, np.int64)
@@ -43,10 +44,6 @@ class Table:
         self._all_names: list[str] = []
         self._is_in_order = False
         self._topologies: dict[str, Topology] = {}
-
-    @property
-    def capacity(self) -> int:
-        return len(self.bare)
 
     @property
     def all_rows(self) -> Rows:
@@ -143,6 +140,7 @@ class Table:
     def _grow(self) -> None:
         old = self.capacity
         extra = max(16, old // 4)
+        self.capacity += extra
         self.bare += [None] * extra
         self._views += [None] * extra
         self._pods += [{} for _ in range(extra)]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ from extender.framework.nodes import Nodes, PodQuery, Rows, Topology
 from extender.framework.tally import Tally
 from extender.model.node import Node, PodsNotTracked
 from extender.model.objects import KubeObject
+
+T = TypeVar("T")
+
+MOST_KEPT = 64
 
 
 class NotWatched(LookupError):
@@ -39,11 +43,15 @@ class ClusterView:
         self._objects = objects
         self._unavailable = unavailable
         self.columns = Columns(table)
+        self._everywhere = Nodes(self, table.all_rows)
+        self._node_clock = table.node_clock
 
     @property
     def nodes(self) -> Nodes:
         with self._lock:
-            return Nodes(self, self._table.all_rows)
+            if self._node_clock != self._table.node_clock:
+                self._everywhere, self._node_clock = Nodes(self, self._table.all_rows), self._table.node_clock
+            return self._everywhere
 
     def node(self, name: str) -> Node | None:
         with self._lock:
@@ -81,6 +89,18 @@ class ClusterView:
         with self._lock:
             rows = self._table.find(names if isinstance(names, list) else list(names))
         return rows[rows >= 0]
+
+    def kept_for(self, nodes: Nodes, key: Hashable, work: Callable[..., T], *arguments: object) -> T:
+        with self._lock:
+            kept = nodes._kept
+            value: T | None = kept.get(key := (key, self._table.node_clock))
+            if value is None:
+                value = work(*arguments)
+                if len(kept) >= MOST_KEPT:
+                    kept.clear()
+                if not self.columns.failures:  # They are reported each time.
+                    kept[key] = value
+            return value
 
     def topology_at(self, rows: Rows, key: str) -> Topology:
         with self._lock:

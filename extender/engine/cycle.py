@@ -1,8 +1,9 @@
 """A cycle together with what the engine remembers about it between hooks."""
 
 import copy
-from collections.abc import Container
+from collections.abc import Callable, Container
 from types import TracebackType
+from typing import TypeVar
 
 from extender.cluster.view import NotWatched
 from extender.engine.guard import AttemptError, PluginCall, describe, log_failure
@@ -10,11 +11,14 @@ from extender.engine.profile import Profile
 from extender.engine.runtime import Runtime
 from extender.errors import InvalidPod, is_interrupt
 from extender.framework.cycle import Cycle, CycleState
+from extender.framework.nodes import Nodes
 from extender.framework.plugin import Plugin
 from extender.framework.records import HookRecord, Recorder, discard
 from extender.framework.status import Code, PreFilterResult, Status, not_a_status
 from extender.model.node import PodsNotTracked
 from extender.model.pod import Pod
+
+T = TypeVar("T")
 
 SUCCESS = Status.success()
 _NOT_THE_NODES_FAULT = (AttemptError, InvalidPod, NotWatched, PodsNotTracked)
@@ -23,6 +27,7 @@ _NOT_THE_NODES_FAULT = (AttemptError, InvalidPod, NotWatched, PodsNotTracked)
 class ActiveCycle(Cycle):
     def __init__(self, engine: Runtime, pod: Pod, profile: Profile, record: Recorder) -> None:
         super().__init__(pod, engine.cache.view, CycleState(), record)
+        self.record = record
         self.engine = engine
         self.cache = engine.cache
         self.profile = profile if pod.volumes else profile.without_volumes
@@ -39,14 +44,10 @@ class ActiveCycle(Cycle):
         """Whether `pre_filter` has refused the pod for good, so that later plugins have prepared nothing."""
         return any(map(is_final, self.pre_filtered.values()))
 
-    @property
-    def record(self) -> Recorder:
-        return self._record
-
     def recorded_by(self, record: Recorder) -> "ActiveCycle":
         """The same attempt, with the same state, whose further results go there."""
         other = copy.copy(self)
-        other._record = record
+        other.record = other._record = record
         return other
 
     def clone(self) -> "ActiveCycle":
@@ -74,7 +75,13 @@ class ActiveCycle(Cycle):
 
     def running(self, plugin: Plugin, hook: str, *, locked: bool = True) -> PluginCall:
         self._running = plugin.name, hook
-        return _HookCall(self, plugin, hook, locked)
+        # Without the lock, the columns' failures belong to some other cycle.
+        failures = self.cache.view.columns.failures if locked else {}
+        # A dry run starts hooks inside a hook, and each must answer only for the columns that it read itself.
+        outer = failures.copy()
+        failures.clear()
+        guard = self.engine.guard
+        return _HookCall(guard, plugin.name, hook, locked, cycle=self, owner=plugin, failures=failures, outer=outer)
 
     def run(
         self, plugin: Plugin, hook: str, *subjects: object, also: Container[Code] = (), locked: bool = True
@@ -82,8 +89,18 @@ class ActiveCycle(Cycle):
         """Run and record a hook that answers with a status."""
         with self.running(plugin, hook, locked=locked):
             status = checked(getattr(plugin, hook)(self, *subjects), also)
-        self._record(HookRecord(hook, plugin.name, status))
+        self.record(HookRecord(hook, plugin.name, status))
         return status
+
+    def unless_kept(self, step: Callable[["ActiveCycle", Plugin, Nodes], T], plugin: Plugin, nodes: Nodes) -> T:
+        """A static plugin's step gives what it gave for the last such pod and the same batch."""
+        if not plugin.static_by or plugin in self.unreadable:
+            return step(self, plugin, nodes)
+        key = step, plugin, self.profile.weights.get(plugin.name), getattr(self.pod, plugin.static_by)
+        result = self.cache.view.kept_for(nodes, key, step, self, plugin, nodes)
+        if plugin in self.unreadable:  # A failure is reported each time.
+            nodes._kept.clear()
+        return result
 
 
 def is_final(result: Status | PreFilterResult) -> bool:
@@ -111,32 +128,24 @@ def checked(result: object, also: Container[Code] = ()) -> Status:
     return result
 
 
-class _HookCall(PluginCall):
+class _HookCall(PluginCall, kw_only=True):
     """It also records a failure, and notes the nodes that the plugin's columns could not read."""
 
-    __slots__ = ("_cycle", "_failures", "_outer", "_owner")
-
-    def __init__(self, cycle: ActiveCycle, plugin: Plugin, hook: str, locked: bool) -> None:
-        PluginCall.__init__(self, cycle.engine.guard, plugin.name, hook, locked)
-        self._cycle, self._owner = cycle, plugin
-        # Without the lock, the columns' failures belong to some other cycle.
-        self._failures = cycle.cache.view.columns.failures if locked else {}
-
-    def __enter__(self) -> None:
-        # A dry run starts hooks inside a hook, and each must answer only for the columns that it read itself.
-        self._outer = dict(self._failures)
-        self._failures.clear()
-        PluginCall.__enter__(self)
+    cycle: ActiveCycle
+    owner: Plugin
+    failures: dict[str, str]
+    outer: dict[str, str]
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._failures:
+        if self.failures:
             self.failed = True
-            self._cycle.unreadable.setdefault(self._owner, {}).update(self._failures)
-            self._failures.clear()
-        self._failures.update(self._outer)
+            self.cycle.unreadable.setdefault(self.owner, {}).update(self.failures)
+            self.failures.clear()
+        if self.outer:
+            self.failures.update(self.outer)
         PluginCall.__exit__(self, kind, error, trace)
 
     def _failure(self, error: BaseException) -> AttemptError:
         failure = super()._failure(error)
-        self._cycle.record(HookRecord(self.hook, self.plugin, Status.error(str(failure))))
+        self.cycle.record(HookRecord(self.hook, self.plugin, Status.error(str(failure))))
         return failure

@@ -1,7 +1,6 @@
 """pre_filter and filter. The caller holds the cache's lock."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -64,14 +63,14 @@ def run_filter(cycle: ActiveCycle, nodes: Nodes) -> FilterRecord:
     judged = 1
     for plugin in cycle.profile.at["filter"]:
         if len(verdicts) > judged:
-            judged, positions = len(verdicts), (outcomes == 0).nonzero()[0]
-            remaining = nodes.where(positions)
+            judged, passed = len(verdicts), outcomes == 0
+            remaining, positions = nodes._part(passed), passed.nonzero()[0]
         if not len(positions):
             break
         if isinstance(result := cycle.pre_filtered.get(plugin), Status) and result.code == Code.SKIP:
             continue
         plugins.append(plugin.name)
-        for rejection in _rejections(cycle, plugin, remaining):
+        for rejection in cycle.unless_kept(_rejections, plugin, remaining):
             reject(Verdict(plugin.name, rejection.status, len(plugins) - 1), rejection.positions)
     return FilterRecord(nodes._names, plugins, verdicts, outcomes)
 
@@ -95,7 +94,7 @@ def _pre_filter_verdict(cycle: ActiveCycle, nodes: Nodes) -> tuple[Verdict, Mask
     return Verdict(next(iter(narrowing)), Status.unresolvable(reason)), ~nodes.named(allowed)
 
 
-def _rejections(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> Iterator[Rejection]:
+def _rejections(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> list[Rejection]:
     def judge(some: Nodes) -> list[Rejection]:
         return [
             Rejection(_with_reason(checked(each.status), plugin), each.positions, len(some))
@@ -104,13 +103,12 @@ def _rejections(cycle: ActiveCycle, plugin: Plugin, nodes: Nodes) -> Iterator[Re
 
     with cycle.running(plugin, "filter"):
         found = cycle.engine.reuse.rejections(plugin, cycle.pod, nodes, judge)
-    if plugin in cycle.unreadable:
-        by_cause = defaultdict(list)
-        for name, cause in cycle.unreadable[plugin].items():
-            by_cause[cause].append(name)
-        for cause, names in by_cause.items():
-            yield Status.unresolvable(f"{plugin.name}: {cause}").where(nodes.named(names))
-    yield from found
+    if plugin not in cycle.unreadable:
+        return found
+    by_cause = defaultdict(list)
+    for name, cause in cycle.unreadable[plugin].items():
+        by_cause[Status.unresolvable(f"{plugin.name}: {cause}")].append(name)
+    return [*(status.where(nodes.named(names)) for status, names in by_cause.items()), *found]
 
 
 def _with_reason(status: Status, plugin: Plugin) -> Status:

@@ -9,6 +9,8 @@ from pathlib import Path
 from time import perf_counter
 from types import TracebackType
 
+import msgspec
+
 from extender.errors import ClusterError, InputError, InvalidPod, is_interrupt, summary, text_of
 
 log = logging.getLogger(__name__)
@@ -41,14 +43,16 @@ class PluginGuard:
         return PluginCall(self, plugin, hook, locked)
 
 
-class PluginCall:
+class PluginCall(msgspec.Struct, eq=False):
     """Wraps a call and the reading of its result. Anything that goes wrong, even `sys.exit`, is an AttemptError."""
 
-    __slots__ = ("_began", "_guard", "_locked", "failed", "hook", "plugin", "thread")
-
-    def __init__(self, guard: PluginGuard, plugin: str, hook: str, locked: bool) -> None:
-        self._guard, self.plugin, self.hook, self._locked = guard, plugin, hook, locked
-        self.failed = False
+    _guard: PluginGuard
+    plugin: str
+    hook: str
+    _locked: bool
+    failed: bool = False
+    thread: int = 0
+    _began: float = 0.0
 
     def __enter__(self) -> None:
         guard = self._guard

@@ -29,7 +29,7 @@ def run_pre_score(cycle: ActiveCycle, nodes: Nodes) -> None:
 
 def run_score(cycle: ActiveCycle, nodes: Nodes) -> ScoreRecord:
     plugins = [plugin for plugin in cycle.profile.at["score"] if plugin not in cycle.not_scoring]
-    record = ScoreRecord(nodes._names, [_score(cycle, plugin, nodes) for plugin in plugins])
+    record = ScoreRecord(nodes._names, [cycle.unless_kept(_score, plugin, nodes) for plugin in plugins])
     cycle.record(record)
     return record
 

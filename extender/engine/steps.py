@@ -36,7 +36,7 @@ def filter_nodes(cycle: ActiveCycle, nodes: Nodes, *, nominated_first: bool = Fa
         if len(nominated) and dry_run(cycle, nominated[0]).status.is_success:
             nodes = nominated
     cycle.record(record := _filter_around_nominees(cycle, nodes))
-    return Filtered(record, nodes.where(record.outcomes == 0) if len(record.verdicts) > 1 else nodes)
+    return Filtered(record, nodes._part(record.outcomes == 0) if len(record.verdicts) > 1 else nodes)
 
 
 def passes(cycle: ActiveCycle, node_name: str) -> bool:
@@ -51,7 +51,7 @@ def score_nodes(cycle: ActiveCycle, nodes: Nodes) -> ScoreRecord:
 
 def select_node(nodes: Nodes, totals: NDArray[np.int64], ties: random.Random | None) -> Node:
     """The one with the highest total. Without `ties`, the first of equals."""
-    best = (totals == totals.max()).nonzero()[0]
+    best = (totals == totals[totals.argmax()]).nonzero()[0]
     return nodes[int(best[ties.randrange(len(best)) if ties else 0])]
 
 

@@ -1,7 +1,7 @@
 """Asking what would happen in a cluster that is a little different. The caller holds the cache's lock."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Self
 
 from extender.cluster.cache import reads_placed_pods
@@ -95,28 +95,26 @@ def dry_run(cycle: ActiveCycle, node: Node, without: Sequence[PodInfo] = (), add
 
 
 @contextmanager
-def reserving(engine: Runtime, nominees: Sequence[Pod], node_name: str) -> Iterator[Node | None]:
+def reserving(engine: Runtime, nominees: Sequence[Pod], node: Node) -> Iterator[Node]:
     """The node with its nominees on it, each with what the plugins would reserve for it."""
     view, annotations = engine.cache.view, engine.cache.needs.pod_annotations
     with ExitStack() as held:
         for pod in nominees:
-            cycle, node = trial_cycle(engine, pod), view.node(node_name)
+            cycle, before = trial_cycle(engine, pod), view.node(node.name)
             if cycle.profile.reversible:
                 run_pre_filter(cycle)
-                run_filter(cycle, view.select([node_name]))
-            held.enter_context(engine.cache.pods.overlay((), [pod.placed_on(node_name, annotations)]))
-            if node and cycle.profile.reversible and not cycle.is_hopeless:
+                run_filter(cycle, view.select([node.name]))
+            held.enter_context(engine.cache.pods.overlay((), [pod.placed_on(node.name, annotations)]))
+            if before and cycle.profile.reversible and not cycle.is_hopeless:
                 with suppress(AttemptError):  # It still takes up its room.
-                    held.callback(Reservation(cycle, node).release)
-        yield view.node(node_name)
+                    held.callback(Reservation(cycle, before).release)
+        yield view.node(node.name) or node
 
 
-@contextmanager
-def beside_nominees(cycle: ActiveCycle, node: Node) -> Iterator[Node]:
+def beside_nominees(cycle: ActiveCycle, node: Node) -> AbstractContextManager[Node]:
     """For `reserve`, which must leave them what the filters did."""
     nominees = cycle.engine.nominator.ahead_of(cycle.pod, node.name) if cycle.profile.reversible else []
-    with reserving(cycle.engine, nominees, node.name) as crowded:
-        yield crowded if crowded and nominees else node
+    return reserving(cycle.engine, nominees, node) if nominees else nullcontext(node)
 
 
 def filter_changed(
@@ -133,7 +131,7 @@ def filter_changed(
         fork.remove(leaving)
         fork.add(arriving[: len(adding)])
         if nominees:
-            fork._undo.enter_context(reserving(cycle.engine, nominees, node.name))
+            fork._undo.enter_context(reserving(cycle.engine, nominees, node))
         for plugin in trial.profile.at["pre_filter"] if changes else ():
             _catch_up(trial, plugin, changes)
         record = run_filter(trial, trial.cluster.select([node.name]))

@@ -1,7 +1,7 @@
 """A batch of nodes, with their facts as arrays."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
+T = TypeVar("T")
+
+_MOST_PARTS = 8
 
 
 class Topology(NamedTuple):
@@ -52,6 +55,7 @@ class NodeTable(Protocol):
     def nodes_at(self, rows: Rows) -> Sequence[Node]: ...
     def names_at(self, rows: Rows) -> list[str]: ...
     def rows_of(self, names: Iterable[str]) -> Rows: ...
+    def kept_for(self, nodes: "Nodes", key: Hashable, work: Callable[..., T], *arguments: object) -> T: ...
     def topology_at(self, rows: Rows, key: str) -> Topology: ...
     def column_at(self, rows: Rows, column: "Column[Any]", arguments: tuple[Hashable, ...]) -> NDArray[Any]: ...
     def counts_at(self, rows: Rows, query: PodQuery) -> NDArray[np.int64]: ...
@@ -66,12 +70,14 @@ class Nodes:
     A batch describes the cluster during one hook: do not keep it for later.
     """
 
-    __slots__ = ("_listed", "_rows", "_table")
+    __slots__ = ("_kept", "_listed", "_parts", "_rows", "_table")
 
     def __init__(self, table: NodeTable, rows: Rows) -> None:
         self._table = table
         self._rows = rows
         self._listed: list[str] | None = None
+        self._kept: dict[Hashable, Any] = {}
+        self._parts: dict[bytes, Nodes] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -102,6 +108,18 @@ class Nodes:
     def where(self, mask: Mask | Rows) -> "Nodes":
         """The nodes where `mask` is true, or those at the given positions."""
         return Nodes(self._table, self._rows[mask])
+
+    def _part(self, mask: Mask) -> "Nodes":
+        """As `where`, for a choice that the next pods may make too. They then share the batch, and what it keeps."""
+        if (part := self._parts.get(key := mask.tobytes())) is None:
+            if len(self._parts) >= _MOST_PARTS:
+                self._parts.clear()
+            part = self._parts[key] = self.where(mask)
+        return part
+
+    def kept(self, function: Callable[..., T], /, *arguments: Hashable) -> T:
+        """`function(self, *arguments)`, shared until a node changes. So it must read no pods, and not be changed."""
+        return self._table.kept_for(self, (function, arguments), function, self, *arguments)
 
     def named(self, names: Iterable[str]) -> Mask:
         """Which of the nodes have one of these names."""

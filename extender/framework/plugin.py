@@ -55,6 +55,8 @@ class Plugin:
     """Whether it uses `handle.fit_together` or `cycle.group`, which need all that kube-scheduler reads."""
     idle_hooks: ClassVar[Collection[str]] = ()
     """Those that it lacks, but at which other schedulers' profiles enable it."""
+    static_by: ClassVar[str] = ""
+    """The attribute of the pod that its filter and score read, if they read no placed pod or other object."""
 
     handle: Handle
     """Set just before `start`."""
@@ -63,6 +65,8 @@ class Plugin:
         super().__init_subclass__(**keywords)
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        if "static_by" not in vars(cls):  # A subclass may read more.
+            cls.static_by = ""
         check_class(cls, Plugin, (*HOOKS, "filter_nodes", "score_nodes", "start", "stop"))
         complete_forms(cls, Plugin)
 

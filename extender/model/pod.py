@@ -42,7 +42,7 @@ class HostPort(Value, frozen=True):
     ip: str = "0.0.0.0"
 
 
-class PodInfo(Value, frozen=True, gc=False, kw_only=True):
+class PodInfo(Value, frozen=True, gc=False):
     """What is kept of a placed pod. `annotations` holds only the keys that plugins list in `pod_annotations`."""
 
     name: str
@@ -70,9 +70,8 @@ class PodInfo(Value, frozen=True, gc=False, kw_only=True):
 
     def placed_on(self, node_name: str, annotations: Collection[str] = ()) -> "PodInfo":
         """The slim form of this pod on a node, keeping the named annotations."""
-        fields = {name: getattr(self, name) for name in PodInfo.__struct_fields__}
-        fields.update(node_name=node_name, annotations=_kept(self.annotations, annotations))
-        return PodInfo(**fields)
+        slim = PodInfo(*msgspec.structs.astuple(self)[: len(PodInfo.__struct_fields__)])
+        return msgspec.structs.replace(slim, node_name=node_name, annotations=_kept(self.annotations, annotations))
 
     def annotated(self, annotations: Mapping[str, str]) -> Self:
         return msgspec.structs.replace(self, annotations=FrozenDict({**self.annotations, **annotations}))

@@ -12,6 +12,8 @@ _MOST_PER_CONTAINER = 1000 << 20
 class ImageLocality(Plugin):
     """Prefers nodes that have the pod's images. A rare image counts for less, so that pods do not all follow it."""
 
+    static_by = "images"
+
     def score_nodes(self, cycle: Cycle, nodes: Nodes) -> NDArray[np.int64]:
         images, everywhere = cycle.pod.images, cycle.cluster.nodes
         most = _MOST_PER_CONTAINER * len(images)

@@ -58,8 +58,8 @@ class NodeAffinity(Plugin):
 
     def filter_nodes(self, cycle: Cycle, nodes: Nodes) -> Iterator[Rejection]:
         if self._added.required:
-            yield Status.unresolvable(ERR_REASON_ENFORCED).where(~nodes.matching(self._added.required))
-        yield Status.unresolvable(ERR_REASON_POD).where(~nodes.matching(cycle.pod.required_nodes))
+            yield Status.unresolvable(ERR_REASON_ENFORCED).where(~nodes.kept(Nodes.matching, self._added.required))
+        yield Status.unresolvable(ERR_REASON_POD).where(~nodes.kept(Nodes.matching, cycle.pod.required_nodes))
 
     def explain(self, cycle: Cycle, nodes: Nodes, status: Status) -> Cause | None:
         pod, everywhere = cycle.pod, cycle.cluster.nodes
@@ -88,7 +88,7 @@ class NodeAffinity(Plugin):
     def score_nodes(self, cycle: Cycle, nodes: Nodes) -> NDArray[np.int64]:
         scores = np.zeros(len(nodes), np.int64)
         for term in self._added.preferred + cycle.pod.node_affinity.preferred:
-            scores += term.weight * nodes.matching(term)
+            scores += term.weight * nodes.kept(Nodes.matching, term)
         return scores
 
     def normalize_score(self, cycle: Cycle, nodes: Nodes, scores: NDArray[Any]) -> NDArray[Any]:

@@ -9,6 +9,8 @@ ERR_REASON = "node(s) didn't match the requested node name"
 class NodeName(Plugin):
     """Keeps a pod that has a `nodeName` off the other nodes."""
 
+    static_by = "node_name"
+
     def events_to_register(self) -> list[ClusterEvent]:
         return [node_comes_to_fit(lambda pod, node: pod.node_name in ("", node.name))]
 

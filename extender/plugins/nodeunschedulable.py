@@ -13,6 +13,8 @@ _CORDONED = Status.unresolvable(ERR_REASON_UNSCHEDULABLE)
 class NodeUnschedulable(Plugin):
     """Keeps pods off cordoned nodes, unless they tolerate that."""
 
+    static_by = "tolerations"
+
     def events_to_register(self) -> list[ClusterEvent]:
         return [node_comes_to_fit(lambda pod, node: not node.unschedulable or _exempt(pod)), own_change(_exempt)]
 

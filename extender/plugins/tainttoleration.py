@@ -37,6 +37,8 @@ _TAINTED = Status.unresolvable(ERR_REASON_NOT_MATCH)
 class TaintToleration(Plugin):
     """Keeps pods off nodes whose taints they do not tolerate, and prefers the fewest PreferNoSchedule taints."""
 
+    static_by = "tolerations"
+
     def events_to_register(self) -> list[ClusterEvent]:
         return [
             node_comes_to_fit(lambda pod, node: tolerated(node, pod.tolerations)),

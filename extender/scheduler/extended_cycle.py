@@ -22,7 +22,6 @@ from extender.engine.scoring import totals
 from extender.errors import ClusterError
 from extender.framework.records import FilterRecord, Verdict, discard
 from extender.framework.status import Status
-from extender.kube.live import LiveCluster
 from extender.model.node import Node
 from extender.model.pod import Pod, PodInfo
 from extender.queue.scheduling import SchedulingQueue
@@ -76,7 +75,7 @@ class ExtendedCycle:
     def bind(self, node_name: str) -> bool:
         """Whether an extender bound the pod. On a cluster in memory none is asked: it would bind a real pod."""
         backend = self._engine.backend
-        if not isinstance(backend, LiveCluster):
+        if not backend.live:
             return False
         for extender in self._with("bind"):
             if reason := backend.fence():

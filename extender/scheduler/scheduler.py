@@ -227,8 +227,9 @@ class Scheduler:
 
     def _choose(self, cycle: ActiveCycle, nodes: Nodes, transcript: Transcript) -> Node:
         nodes = self.run_filter_plugins(cycle, nodes)
-        node = nodes[0]
-        if len(nodes) > 1:
+        if len(nodes) == 1:
+            node = nodes[0]
+        else:
             transcript.begin("prioritize", nodes._names)
             self.run_pre_score_plugins(cycle, nodes)
             node = steps.select_node(nodes, self.run_score_plugins(cycle, nodes), self._ties)

@@ -98,15 +98,15 @@ class NodeResourcesFit(Plugin):
         yield _TOO_MANY_PODS.where(requested(nodes, POD_COUNT) >= allocatable(nodes, "pods"))
         for name in self._checked(pod):
             amount, capacity = pod.requests[name], allocatable(nodes, name)
-            short = Status.unschedulable(f"Insufficient {name}").where(capacity - requested(nodes, name) < amount)
-            if not len(short.positions):
+            short = capacity - requested(nodes, name) < amount
+            if not np.count_nonzero(short):
                 continue
             hopeless = capacity < amount
             if (free := self._free_with_devices(cycle, nodes, name)) is not None:
-                short = short.status.where(free < amount)
-                hopeless &= free < amount  # As in kube-scheduler, preemption frees no device.
-            yield short
-            yield Status.unresolvable(*short.status.reasons).where(hopeless)
+                short = free < amount
+                hopeless &= short  # As in kube-scheduler, preemption frees no device.
+            yield Status.unschedulable(reason := f"Insufficient {name}").where(short)
+            yield Status.unresolvable(reason).where(hopeless)
 
     def _free_with_devices(self, cycle: Cycle, nodes: Nodes, name: str) -> Amounts | None:
         """None unless a DeviceClass backs the resource. A node that lists it has a device plugin for it instead."""

@@ -70,16 +70,11 @@ def usages(nodes: Nodes, resources: Sequence[ResourceWeight], wanted: Resources,
         name, amount = each.name, wanted[each.name]
         # A node's GPUs say nothing about a pod that wants none.
         if name in BASIC or (amount and is_scalar(name)):
-            capacity = _scored_capacity(nodes, name)
+            weight, capacity = nodes.kept(_weight_and_capacity, name, each.weight or 1)
             left = capacity - requested(nodes, _ASSUMED.get(name, name) if assuming else name)
-            yield Usage(_weight(nodes, name, each.weight or 1), capacity, np.maximum(left, amount) - amount)
+            yield Usage(weight, capacity, np.maximum(left, amount) - amount)
 
 
-@column(reads_pods=False)
-def _scored_capacity(node: Node, name: str) -> int:
-    return min(node.allocatable[name] or 1, _MOST_SCORED)
-
-
-@column(reads_pods=False)
-def _weight(node: Node, name: str, weight: int) -> int:
-    return weight if node.allocatable[name] else 0
+def _weight_and_capacity(nodes: Nodes, name: str, weight: int) -> tuple[Amounts, Amounts]:
+    capacity = allocatable(nodes, name)
+    return (capacity != 0) * weight, np.minimum(capacity + (capacity == 0), _MOST_SCORED)

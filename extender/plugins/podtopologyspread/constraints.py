@@ -95,17 +95,19 @@ def _owner_selector(owner: KubeObject) -> Selector:
 
 
 def with_every_key(nodes: Nodes, constraints: Sequence[SpreadConstraint]) -> Mask:
+    return nodes.kept(_labelled, *[each.topology_key for each in constraints])
+
+
+def _labelled(nodes: Nodes, *keys: str) -> Mask:
     mask = np.ones(len(nodes), np.bool_)
-    for constraint in constraints:
-        mask &= nodes.topology(constraint.topology_key).labelled
+    for key in keys:
+        mask &= nodes.topology(key).labelled
     return mask
 
 
 def within_policies(nodes: Nodes, constraint: SpreadConstraint, pod: Pod) -> Mask:
-    mask = nodes.matching(pod.required_nodes) if constraint.honors_affinity else np.ones(len(nodes), np.bool_)
-    if constraint.honors_taints:
-        mask &= tolerated(nodes, pod.tolerations)
-    return mask
+    mask = nodes.kept(Nodes.matching, pod.required_nodes) if constraint.honors_affinity else np.ones(len(nodes), bool)
+    return mask & tolerated(nodes, pod.tolerations) if constraint.honors_taints else mask
 
 
 def matching_pods(nodes: Nodes, constraint: SpreadConstraint, pod: Pod) -> NDArray[np.int64]:

@@ -30,7 +30,7 @@ class Crowding:
         self._pod = pod
         self._required = constraints if need_every_key else ()
         scored = self._scored(candidates)
-        self._weights = [math.log(_domains_among(scored, each.topology_key) + 2) for each in constraints]
+        self._weights = [scored.kept(_weight, each.topology_key) for each in constraints]
         counted = self._scored(everywhere)
         self._pods = [None if each.topology_key == HOSTNAME else self._by_domain(each, counted) for each in constraints]
 
@@ -63,7 +63,7 @@ class Crowding:
 
     def _by_domain(self, constraint: SpreadConstraint, counted: Nodes) -> NDArray[np.int64]:
         pods = matching_pods(counted, constraint, self._pod) * within_policies(counted, constraint, self._pod)
-        return _unlabelled_as_empty(counted.topology(constraint.topology_key)).sum(pods)
+        return counted.kept(_unlabelled_as_empty, constraint.topology_key).sum(pods)
 
 
 def _inverted(raw: NDArray[Any]) -> NDArray[Any]:
@@ -73,14 +73,13 @@ def _inverted(raw: NDArray[Any]) -> NDArray[Any]:
     return scores
 
 
-def _domains_among(nodes: Nodes, key: str) -> int:
-    if key == HOSTNAME:
-        return len(nodes)
-    return int(np.count_nonzero(np.bincount(_unlabelled_as_empty(nodes.topology(key)).ids)))
+def _weight(nodes: Nodes, key: str) -> float:
+    domains = len(nodes) if key == HOSTNAME else np.count_nonzero(np.bincount(_unlabelled_as_empty(nodes, key).ids))
+    return math.log(domains + 2)
 
 
-def _unlabelled_as_empty(topology: Topology) -> Topology:
+def _unlabelled_as_empty(nodes: Nodes, key: str) -> Topology:
     """kube-scheduler's scoring reads a missing label as the empty value, so those nodes share its domain."""
-    if "" not in topology.id_of:
+    if "" not in (topology := nodes.topology(key)).id_of:
         return topology
     return Topology(np.where(topology.labelled, topology.ids, topology.id_of[""]), topology.id_of)
