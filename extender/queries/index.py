@@ -13,7 +13,6 @@ import time
 import weakref
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 from extender.engine.engine import Engine
@@ -23,7 +22,7 @@ from extender.explain.funnel import Funnel
 from extender.explain.serving import Loading
 from extender.explain.verdict import verdict_of
 from extender.queries.listing import BATCH, nodes_of
-from extender.queries.nodesets import NodeNumbers
+from extender.queries.nodesets import NodeNumbers, bitmap
 from extender.queries.pending import reasons_of
 from extender.queries.present import PodKey, Present, present_of
 from extender.recording.calllog.call import Call
@@ -147,7 +146,7 @@ class Index:
 
     def _add(self, step: RecordedCall) -> None:
         call, call_id, (taken, refused) = step.call, step.call.id or 0, nodes_of(step)
-        self.nodes.meet(chain(step.offer.nodes, taken, refused), call_id)
+        self.nodes.meet(step.offer.nodes, call_id)
         owner = self._owner(call) if call.pod else None
         row = (*call, owner, self._node_set(taken, call_id), self._node_set(refused, call_id))
         self.rows(f"INSERT INTO calls VALUES ({', '.join('?' * len(row))})", row)
@@ -171,7 +170,7 @@ class Index:
         """Calls that have the same nodes share one."""
         if not names:
             return None
-        bits = self.nodes.bitmap(names)
+        bits = bitmap(self.nodes.meet(names, call_id))
         digest = int.from_bytes(hashlib.blake2b(bits, digest_size=8).digest(), signed=True)
         self.rows("REPLACE INTO node_sets VALUES (?, ?, ?)", (digest, call_id, bits))
         return digest
