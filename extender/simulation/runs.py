@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from extender import findings
 from extender.engine.profile import Profile
 from extender.errors import InputError
@@ -69,7 +71,26 @@ class Runs:
                 findings.doubt("starting-pods", f"Pod {some(starting, 1)}", cause, fix)
                 run = other if fails else run
         findings.report_all(run.found)
-        return run.result
+        if not self._only_cron_jobs_collide(run):
+            return run.result
+        cause = "its run fits, but not at the same time as those of other CronJobs"
+        fix = "If their schedules keep them apart, or one may wait, pass --allow cron-jobs-collide."
+        for workload in dict.fromkeys(each.workload for each in run.result.pending):
+            findings.doubt("cron-jobs-collide", workload, cause, fix)
+        placed = [each for each in run.result.pods if each.node]
+        return replace(run.result, pods=placed, summary=replace(run.result.summary, pending=0))
+
+    def _only_cron_jobs_collide(self, run: Run) -> bool:
+        """Whether the pods that stay pending fit once the CronJobs that did fit have ended."""
+        found: findings.Findings = {}
+        while waiting := {each.workload for each in run.result.pending}:
+            cron_jobs = {each.workload for each in run.result.pods if each.workload.startswith("CronJob ")}
+            if not waiting < cron_jobs:
+                return False
+            run = self.run(run.scenario._replace(idle=run.scenario.idle | (cron_jobs - waiting)))
+            found |= run.found
+        findings.report_all(found)  # Some show only once a pod is placed.
+        return bool(run.scenario.idle)
 
     def _starting_near(self, result: SimulationResult) -> list[str]:
         """Readiness counts only for budgets, rollouts and StatefulSets, each of which keeps to its namespace."""

@@ -24,6 +24,8 @@ class Scenario(NamedTuple):
     added_parts: Sequence[Manifest] = ()
     """Their CSINodes and ResourceSlices."""
     starting_get_ready: bool = True
+    idle: frozenset[str] = frozenset()
+    """CronJobs whose run is left out."""
     seed: int = 0
     first_of_equals: bool = False
     admission_plugins: Sequence[str] = ()

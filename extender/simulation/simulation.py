@@ -61,7 +61,7 @@ class Simulation(Observer):
         listed = KINDS.keys() - scenario.snapshot.unavailable.keys() if scenario.snapshot.manifests else ()
         self._validation = Validation(objects, state.admission, listed, asked=bool(scenario.dry_run))
         self._quotas = Quotas(objects, state.members.values(), asked=bool(scenario.dry_run))
-        self._controllers = Controllers(state, expect)
+        self._controllers = Controllers(state, expect, scenario.idle)
         self._budgets = DisruptionController(state, self._controllers.by_pod)
         self._drain = Drain(state, self._budgets)
         self._clock = VirtualClock()

@@ -1,10 +1,13 @@
 """The pods of CronJobs and custom resources."""
 
+import json
+
 import pytest
 
 from extender import findings
 from extender.testing import node, pod
-from tests.support.workloads import simulate, with_metadata, workload
+from tests.support.commands import invoke_json
+from tests.support.workloads import simulate, thing, with_metadata, workload
 
 
 def cron_job(cpu, **spec):
@@ -26,6 +29,27 @@ def test_one_run_of_a_cron_job_is_tried(cpu, pending, caplog):
     outcome = simulate(node("a", cpu=2), cron_job(cpu))
     assert [each.workload for each in outcome.pods] == ["CronJob default/nightly"] * 2
     assert (len(outcome.pending), caplog.messages) == (pending, [])
+
+
+@pytest.mark.parametrize(
+    ("cpus", "others", "verdict"),
+    [
+        ([1, 1], [], "yes"),
+        ([2, 2, 2], [], "unknown"),
+        ([1, 1], [thing("ResourceQuota", "few", "default", spec={"hard": {"pods": 3}})], "unknown"),
+        ([2, 2, 3], [], "no"),
+        ([3, 1], [], "no"),
+        ([1, 1], [pod(cpu=5)], "no"),
+    ],
+)
+def test_cron_jobs_that_fit_only_in_turn_give_no_answer(cpus, others, verdict):
+    jobs = [with_metadata(cron_job(cpu), name=f"job-{number}") for number, cpu in enumerate(cpus)]
+    given = json.dumps([node("a", cpu=4), *jobs, *others])
+    _, found = invoke_json("simulate", "-", stdin=given)
+    assert found["verdict"] == verdict
+    assert ("cron-jobs-collide" in [each["code"] for each in found["findings"]]) == (verdict == "unknown")
+    _, allowed = invoke_json("simulate", "-", "--allow", "cron-jobs-collide", stdin=given)
+    assert allowed["verdict"] == verdict.replace("unknown", "yes")
 
 
 def test_a_cron_job_does_not_run_if_it_is_suspended_or_the_dump_has_it_as_it_is():

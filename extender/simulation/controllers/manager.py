@@ -1,7 +1,7 @@
 """What kube-controller-manager would do: size the workloads, roll them out, and replace their pods."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from extender import findings
 from extender.errors import InputError
@@ -55,7 +55,7 @@ class Controllers:
     Before it makes pods, it tells `expect` how many pods and claims the run will take on.
     """
 
-    def __init__(self, state: InitialState, expect: Callable[[int], None]) -> None:
+    def __init__(self, state: InitialState, expect: Callable[[int], None], idle: Container[str]) -> None:
         objects = state.objects
         self.removals: list[Removal] = []
         """Of pods that are gone before the run starts."""
@@ -69,7 +69,8 @@ class Controllers:
                 if not entry.metadata.deletion_timestamp and not _is_only_a_selector(entry)
             ]
         )
-        self._workloads += [each for holder in objects.holders for each in embedded_workloads(holder, state)]
+        embedded = (each for holder in objects.holders for each in embedded_workloads(holder, state))
+        self._workloads += [each for each in embedded if str(each) not in idle]
         woken = set(self._apply_autoscalers(objects))
         for workload in self._workloads:
             self.by_pod |= dict.fromkeys((pod.uid for pod in workload.pods), workload)

@@ -8,8 +8,8 @@ from extender.findings import Finding, Severity
 from extender.simulation.report.result import SimulationResult
 from extender.text import counted, some
 
-_KNOWN = """added-nodes-lost admission-webhook deadline empty-file empty-node extender-differs extender-failed
-    extender-not-asked finalizer held-back helm-hook ignored-annotation immutable-field invalid-field
+_KNOWN = """added-nodes-lost admission-webhook cron-jobs-collide deadline empty-file empty-node extender-differs
+    extender-failed extender-not-asked finalizer held-back helm-hook ignored-annotation immutable-field invalid-field
     job-fails kubelet-refuses missing-object multi-attach no-budgets no-devices no-nodes no-storage node-shrinks
     not-a-manifest not-asked not-listed not-permitted not-ported not-rendered not-replaced ordered-gang
     other-scheduler pod-security refused repeated-key repeated-object reserved-field rollout-under-way
