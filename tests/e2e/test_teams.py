@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from extender.testing import node
+from extender.engine.preemption.evictions import DOOMED
+from extender.testing import node, pod
 from tests.faults.relay import Exchange, Relay
 from tests.support.commands import invoke, invoke_json
 from tests.support.controlplane import ControlPlane, custom_resource, extender_entry, scheduler_config
@@ -195,3 +196,26 @@ def test_a_gang_goes_whole_though_its_deletions_are_cut_short(cluster, fault):
     if fault == "crash":
         cluster.restart()
     until(lambda: cluster.running() == {"vip": 1}, "the urgent pod to be bound, and all of the gang to go")
+
+
+@pytest.mark.parametrize("deleted", [0, 1])
+@pytest.mark.parametrize("cluster", [MODES["serve"], MODES["schedule"]], ids=["serve", "schedule"], indirect=True)
+def test_a_gang_whose_preemptor_has_gone_stays_if_it_is_still_whole(cluster, deleted):
+    cluster.plane.create(job("default", "wide", 12, 12))
+    until(lambda: cluster.running().total() == 12, "the cluster to fill")
+    path, gang = "DELETE /api/v1/namespaces/default/pods/", [each["metadata"] for each in cluster.pods()]
+    cluster.relay.rules |= {path + each["name"]: Exchange.forward for each in gang[:deleted]} | {path: Exchange.hang}
+    cluster.plane.create(pod("vip", {"app": "vip"}, resources={GPU: 1}, priority_class_name="urgent"))
+    until(lambda: cluster.relay.count(path) >= 12 and cluster.running()["wide"] == 12 - deleted, "the deletions")
+    cluster.server.kill()
+    cluster.plane.api("DELETE", "/api/v1/namespaces/default/pods/vip")
+    cluster.relay.rules.clear()
+    cluster.restart()
+
+    def labelled():
+        cluster.running()
+        return [each for each in cluster.pods() if DOOMED in each["metadata"]["labels"]]
+
+    until(lambda: not labelled(), "the gang to go or be spared")
+    left = {each["metadata"]["uid"] for each in cluster.pods()} & {each["uid"] for each in gang}
+    assert len(left) == (0 if deleted else 12)

@@ -22,7 +22,10 @@ from extender.model.pod import Pod, PodInfo
 log = logging.getLogger(__name__)
 
 DOOMED = "kube-extender/preempted-by"
-"""A label on victims that may have to go together. All get it before any is deleted, so any replica can finish that."""
+"""A label on victims that may have to go together. All get it before any is deleted, so any replica can finish that.
+
+Its value is `PREEMPTOR_COUNT_OWN`: a preemptor's UID, how many victims there are, and the start of this one's UID.
+"""
 _SWEEP_SECONDS = 3.0
 _MOST_WRITERS = 16
 _NO_LONGER_THAT_POD = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY
@@ -45,7 +48,7 @@ class Evictions:
         self._under_way: dict[str, set[str]] = {}
         self._labelling = engine.backend.live and any(each.at["companions"] for each in engine.profiles.values())
         self._doomed: dict[str, str] = {}
-        """The preemptor's UID for each labelled pod that has not been deleted."""
+        """`PREEMPTOR_COUNT` for each labelled pod that has not been deleted."""
         self._sweeping = False
         if self._labelling:
             engine.cache.listeners.append(self._on_change)
@@ -60,7 +63,8 @@ class Evictions:
         for victim in preemption.victims:
             self._pods.reprieve(victim.uid)
 
-    def start(self, preemptions: Sequence[Preemption]) -> None:
+    def start(self, preemptions: Sequence[Preemption], mark: str = "") -> None:
+        """`mark` is that of an earlier start which this one finishes."""
         removals = [
             self._begin(victim, pod)
             for pod, _, victims, _ in preemptions
@@ -68,7 +72,8 @@ class Evictions:
             if victim.uid not in self._under_way.get(pod.uid, ())
         ]
         if self._labelling and len(removals) > 1:
-            self._engine.clock.run_async(partial(self._label_all, removals))
+            mark = mark or f"{removals[0].preemptor.uid}_{sum(not each.waiting for each in removals)}"
+            self._engine.clock.run_async(partial(self._label_all, removals, mark))
         else:
             self._remove_all(removals)
 
@@ -87,25 +92,30 @@ class Evictions:
             return _Removal(victim, preemptor, waiting=True)
         return _Removal(victim, preemptor, waiting=False)
 
-    def _label_all(self, removals: Sequence[_Removal]) -> None:
+    def _label_all(self, removals: Sequence[_Removal], mark: str) -> None:
         try:
             with ThreadPoolExecutor(_MOST_WRITERS) as pool:
-                list(pool.map(self._label, (each for each in removals if not each.waiting)))
+                list(pool.map(partial(self._label, mark), (each.victim for each in removals if not each.waiting)))
         except ClusterError as error:
             for each in removals:
                 self._end(each, str(error))
         else:
             self._remove_all(removals)
 
-    def _label(self, removal: _Removal) -> None:
-        victim, preemptor, _ = removal
+    def _label(self, mark: str | None, victim: PodInfo) -> None:
         # Through the status, which is all of a pod that a scheduler may patch.
-        patch = {"metadata": {"uid": victim.uid, "labels": {DOOMED: f"{preemptor.uid}_{victim.uid[:8]}"}}}
+        patch = {"metadata": {"uid": victim.uid, "labels": {DOOMED: mark and f"{mark}_{victim.uid[:8]}"}}}
         try:
             self._engine.backend.patch_object("Pod", KubeObject(victim.name, victim.namespace, {}, {}), patch, "status")
         except ClusterError as error:
             if error.status not in _NO_LONGER_THAT_POD:
                 raise
+
+    def _spare(self, victim: PodInfo) -> None:
+        try:
+            self._label(None, victim)
+        except ClusterError as error:
+            log.warning("pod %s is spared, but keeps its label %s for now: %s", victim, DOOMED, error)
 
     def _remove_all(self, removals: Sequence[_Removal]) -> None:
         for each in removals:
@@ -137,9 +147,9 @@ class Evictions:
             return
         self._doomed.pop((new or old).uid, None)
         if new and DOOMED in new.labels and not new.terminating:
-            preemptor, _, own = new.labels[DOOMED].rpartition("_")
+            mark, _, own = new.labels[DOOMED].rpartition("_")
             if own == new.uid[:8]:  # And not a copy of that pod's manifest.
-                self._doomed[new.uid] = preemptor
+                self._doomed[new.uid] = mark
                 self._sweep_later()
 
     def _sweep_later(self) -> None:
@@ -151,14 +161,24 @@ class Evictions:
         """Remove those that a crash or a failed call has left."""
         with self._engine.cache.lock:
             left = defaultdict(list)
-            for uid, preemptor_uid in () if self._engine.unready() else self._doomed.items():
+            for uid, mark in () if self._engine.unready() else self._doomed.items():
                 if (victim := self._pods.placed.get(uid)) and not victim.terminating:
-                    left[preemptor_uid].append(victim)
-            for uid, victims in left.items():
-                # The preemptor may be bound or gone by now.
-                spec = {"schedulerName": next(iter(self._engine.profiles))}
-                pod = Pod.parse({"metadata": {"name": uid, "uid": uid}, "spec": spec})
+                    left[mark].append(victim)
+            for mark, victims in left.items():
                 with suppress(AttemptError):  # The guard has logged a plugin's failure.
-                    self.start([Preemption(pod, "", [*victims, *companions(trial_cycle(self._engine, pod), victims)])])
+                    self._finish(mark, victims)
             self._sweeping = False
             self._sweep_later()
+
+    def _finish(self, mark: str, labelled: Sequence[PodInfo]) -> None:
+        """If none has gone yet, and the preemptor is bound or gone itself, they can all stay."""
+        uid, _, count = mark.partition("_")
+        spec = {"schedulerName": next(iter(self._engine.profiles))}
+        pod = Pod.parse({"metadata": {"name": uid, "uid": uid}, "spec": spec})
+        victims = [*labelled, *companions(trial_cycle(self._engine, pod), labelled)]
+        some_went = count.isdecimal() and sum(not each.terminating for each in victims) < int(count)
+        if some_went or uid in self._pods.pending:
+            self.start([Preemption(pod, "", victims)], mark)
+        else:
+            for each in labelled:
+                self._engine.clock.run_async(partial(self._spare, each))
