@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import NamedTuple
 
 import msgspec
@@ -170,11 +171,10 @@ def _filtered(offer: Offer, result: ExtenderFilterResult) -> CallOutcome:
     if both := [name for name in result.failed | result.unresolvable if name in feasible]:
         text = f"the reply both passes and rejects {some(both)}, which counts as passing"
         warnings.append(ProtocolWarning("passed-and-rejected", text, True))
-    rejected = {
-        name: FailedNode(result.unresolvable.get(name, result.failed.get(name, "")), name in result.unresolvable)
-        for name in offer.nodes
-        if name not in feasible
-    }
+    rejected = dict.fromkeys(filterfalse(feasible.__contains__, offer.nodes), FailedNode("", False))
+    for given, unresolvable in ((result.failed, False), (result.unresolvable, True)):
+        by_reason = {reason: FailedNode(reason, unresolvable) for reason in set(given.values())}
+        rejected |= {name: by_reason[reason] for name, reason in given.items() if name in rejected}
     return CallOutcome(feasible=list(feasible), rejected=rejected, warnings=warnings)
 
 
@@ -227,8 +227,8 @@ def _preempted(offer: Offer, result: ExtenderPreemptionResult, body: bytes) -> C
     return CallOutcome(victims=result.victims, warnings=warnings)
 
 
-def _not_offered(offer: Offer, names: Iterable[str]) -> list[str]:
-    offered = set(offer.nodes)
+def _not_offered(offer: Offer, names: Collection[str]) -> list[str]:
+    offered = set(offer.nodes if names else ())
     return [name or '""' for name in names if name not in offered]
 
 

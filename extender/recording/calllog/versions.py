@@ -5,6 +5,7 @@ A position is a time in microseconds, moved on where need be so that no two chan
 """
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -56,6 +57,16 @@ PRAGMA user_version = 2;
 COMMIT;
 """
 HAS_TABLES = "SELECT user_version >= 2 FROM pragma_user_version"
+
+
+class _Zstd(threading.local):
+    """A decompressor serves one thread at a time, and making one costs three times as much as an object does."""
+
+    def __init__(self) -> None:
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_zstd = _Zstd()
 
 
 class Version(NamedTuple):
@@ -191,7 +202,7 @@ class VersionReader(CallReader):
 
     def unpacked(self, data: bytes) -> bytes:
         try:
-            return zstandard.decompress(data)
+            return _zstd.decompress(data)
         except zstandard.ZstdError as error:
             raise InputError(f"{self.path}: an object of the cluster's history is damaged: {error}") from None
 
