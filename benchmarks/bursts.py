@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -132,18 +132,18 @@ def _rate(plane: ControlPlane, setup: Setup, pods: int, folder: Path) -> float:
 
 def watch_bindings(plane: ControlPlane, pods: int, since: int, path: str = SELECTED) -> dict[str, tuple[float, str]]:
     """When each pod of the burst was seen bound, and where."""
-    query = f"&watch=1&resourceVersion={since}&timeoutSeconds=900&fieldSelector=spec.nodeName%21%3D"
-    events = plane.request("GET", path + query, preload_content=False, timeout=300)
-    bound = {}
-    try:
-        for line in events:
-            if (pod := json.loads(line)["object"])["kind"] != "Pod":
-                raise RuntimeError(f"the watch failed: {pod}")
-            bound[pod["metadata"]["name"]] = time.monotonic(), pod["spec"]["nodeName"]
-            if len(bound) == pods:
-                return bound
-    finally:
-        events.close()
+    bound: dict[str, tuple[float, str]] = {}
+    deadline = time.monotonic() + 900
+    while time.monotonic() < deadline:  # A busy API server drops a watch that falls behind.
+        query = f"&watch=1&resourceVersion={since}&timeoutSeconds=900&fieldSelector=spec.nodeName%21%3D"
+        with closing(plane.request("GET", path + query, preload_content=False, timeout=300)) as events:
+            for line in events:
+                if (pod := json.loads(line)["object"])["kind"] != "Pod":
+                    raise RuntimeError(f"the watch failed: {pod}")
+                bound.setdefault(pod["metadata"]["name"], (time.monotonic(), pod["spec"]["nodeName"]))
+                since = pod["metadata"]["resourceVersion"]
+                if len(bound) == pods:
+                    return bound
     raise RuntimeError(f"only {len(bound)} of {pods} pods were bound")
 
 
