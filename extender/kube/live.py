@@ -36,7 +36,6 @@ class LiveCluster:
         self.cache = cache
         self.client = client
         self.fence: Callable[[], str] = lambda: ""
-        """Why this process may not bind or preempt at this moment; empty if it may."""
         self._max_age = max_age
         self._informers = [Informer(client, cache, watch, max_age) for watch in cache.needs.watches.values()]
         self._journal: Journal | None = None
