@@ -27,7 +27,6 @@ _NOT_THE_NODES_FAULT = (AttemptError, InvalidPod, NotWatched, PodsNotTracked)
 class ActiveCycle(Cycle):
     def __init__(self, engine: Runtime, pod: Pod, profile: Profile, record: Recorder) -> None:
         super().__init__(pod, engine.cache.view, CycleState(), record)
-        self.record = record
         self.engine = engine
         self.cache = engine.cache
         self.profile = profile if pod.volumes else profile.without_volumes
@@ -44,10 +43,14 @@ class ActiveCycle(Cycle):
         """Whether `pre_filter` has refused the pod for good, so that later plugins have prepared nothing."""
         return any(map(is_final, self.pre_filtered.values()))
 
+    @property
+    def record(self) -> Recorder:
+        return self._record
+
     def recorded_by(self, record: Recorder) -> "ActiveCycle":
         """The same attempt, with the same state, whose further results go there."""
         other = copy.copy(self)
-        other.record = other._record = record
+        other._record = record
         return other
 
     def clone(self) -> "ActiveCycle":
@@ -89,7 +92,7 @@ class ActiveCycle(Cycle):
         """Run and record a hook that answers with a status."""
         with self.running(plugin, hook, locked=locked):
             status = checked(getattr(plugin, hook)(self, *subjects), also)
-        self.record(HookRecord(hook, plugin.name, status))
+        self._record(HookRecord(hook, plugin.name, status))
         return status
 
     def unless_kept(self, step: Callable[["ActiveCycle", Plugin, Nodes], T], plugin: Plugin, nodes: Nodes) -> T:

@@ -51,7 +51,7 @@ def score_nodes(cycle: ActiveCycle, nodes: Nodes) -> ScoreRecord:
 
 def select_node(nodes: Nodes, totals: NDArray[np.int64], ties: random.Random | None) -> Node:
     """The one with the highest total. Without `ties`, the first of equals."""
-    best = (totals == totals[totals.argmax()]).nonzero()[0]
+    best = (totals == totals.max()).nonzero()[0]
     return nodes[int(best[ties.randrange(len(best)) if ties else 0])]
 
 
