@@ -21,7 +21,7 @@ def any_node(rng, name):
         rng.random() < 0.3
     )
     labels = {ZONE: rng.choice(["a", "b", ""])} if rng.random() < 0.9 else {}
-    made = node(name, labels, cpu=rng.choice([0, 2, 4, 4]), taints=taints, unschedulable=rng.random() < 0.1)
+    made = node(name, labels, cpu=rng.choice([0, 1, 2, 2]), taints=taints, unschedulable=rng.random() < 0.1)
     made["status"]["images"] = [{"names": [f"{rng.choice('ab')}:1"], "sizeBytes": rng.randint(1, 9) << 28}]
     return made
 
@@ -38,7 +38,7 @@ def any_spec(rng):
         "topology_spread_constraints": [spread],
     }
     chosen = {key: value for key, value in options.items() if rng.random() < 0.4}
-    return {"image": f"{rng.choice('ab')}:1", "cpu": rng.choice(["100m", "1"]), "priority": rng.randrange(3), **chosen}
+    return {"image": f"{rng.choice('ab')}:1", "cpu": rng.choice(["500m", "1"]), **chosen}
 
 
 def results(run, spec):
@@ -72,10 +72,11 @@ def test_what_is_kept_gives_what_a_fresh_run_does_through_changes_forks_and_pree
                     fork.set_node(Node.parse(changed))
                     seen[run].append(results(run, spec))
             else:
-                run.put(pod(f"p{step}", {"app": "a"}, **spec)).run_for(20)
+                run.put(pod(f"p{step}", {"app": "a"}, priority=step // 10, **spec)).run_for(20)
             seen[run] += [[results(run, each) for each in specs], run.nodes, run.victims]
         assert seen[keeping] == seen[fresh]
     assert keeping.nodes
+    assert keeping.victims
 
 
 def test_a_static_plugin_runs_once_for_a_template_until_a_node_changes(monkeypatch):
